@@ -1,0 +1,3 @@
+"""Few-shot semantic segmentation."""
+
+__version__ = "0.1.0"

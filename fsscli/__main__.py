@@ -1,0 +1,3 @@
+from fsscli.cli.main import main
+
+main()

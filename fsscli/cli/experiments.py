@@ -1,0 +1,153 @@
+"""fss cache-features, train, evaluate and ablate."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fsscli.cli import options as o
+from fsscli.errors import FssError
+
+
+def cache_features(
+    arch: o.Arch = None,
+    fold: Annotated[str | None, Option(help="Encode only what these folds use. Default: every image.")] = None,
+    data: o.Data = None,
+    workdir: o.Workdir = o.WORKDIR,
+    recipe: o.RecipeName = None,
+    sets: o.Sets = None,
+    device: o.Device = "auto",
+    as_json: o.Json = False,
+) -> None:
+    """Encode each view of each image once, into HDF5."""
+    from fsscli.cli.console import finish
+    from fsscli.workflows import cache
+    from fsscli.workflows.experiment import Experiment
+
+    folds, session = o.parse_folds(fold), o.open_session(workdir, data, device)
+    report = cache.cache_features(Experiment(session, session.recipe(recipe, arch, o.overrides(sets))), folds)
+    line = (
+        f"Encoded {report.encoded:,} views of {session.dataset.title} in {report.seconds:.1f} s and reused "
+        f"{report.reused:,}. The cache holds {report.bytes / 1e6:,.0f} MB."
+    )
+    finish(as_json, session.dataset.title, vars(report), [line])
+
+
+def train(
+    arch: o.Arch = None,
+    fold: o.Fold = None,
+    shots: o.Shots = None,
+    data: o.Data = None,
+    workdir: o.Workdir = o.WORKDIR,
+    recipe: o.RecipeName = None,
+    sets: o.Sets = None,
+    device: o.Device = "auto",
+    tensorboard: Annotated[bool, Option("--tensorboard", help="Also log to RUN/tensorboard.")] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Train on a fold's base classes. The same command again resumes."""
+    from fsscli.cli.console import finish
+    from fsscli.report.tables import Table, Value
+    from fsscli.workflows.experiment import Experiment
+    from fsscli.workflows.train import Training
+
+    folds, session = o.parse_folds(fold) or [0], o.open_session(workdir, data, device)
+    settings = session.recipe(recipe, arch, o.overrides(sets, train={"shots": shots}))
+    experiment = Experiment(session, settings, training=True)
+    trainings = [Training(experiment, number) for number in folds]
+    done = [training.train(tensorboard) for training in trainings]
+    content = {
+        "runs": [str(item.run.folder.absolute()) for item in done],
+        "episodes": sum(item.episodes for item in done),
+        "seconds": sum(item.seconds for item in done),
+    }
+    rows: list[list[Value]] = [[item.run.fold, item.episodes, item.seconds, str(item.run.folder)] for item in done]
+    table = Table(f"Trained on {session.dataset.title}", ["fold", "new episodes", "seconds", "run"], rows)
+    finish(as_json, session.dataset.title, content, [table])
+
+
+def evaluate(
+    run: Annotated[Path | None, Argument(help="A run folder. Default: the run that fits the other options.")] = None,
+    arch: o.Arch = None,
+    fold: o.Fold = None,
+    shots: o.Shots = None,
+    seeds: o.Seeds = None,
+    episodes: o.Episodes = None,
+    prior: Annotated[str | None, Option(help="Score an untrained prior, such as acc or visual, instead.")] = None,
+    picture: Annotated[Path | None, Option(help="Draw priors and predictions into this PNG file.")] = None,
+    save_episodes: Annotated[Path | None, Option(help="List the episodes and their counts in this CSV file.")] = None,
+    data: o.Data = None,
+    workdir: o.Workdir = o.WORKDIR,
+    recipe: o.RecipeName = None,
+    sets: o.Sets = None,
+    device: o.Device = "auto",
+    as_json: o.Json = False,
+) -> None:
+    """Score a run on seeded episodes of its fold's test classes."""
+    from fsscli.cli.console import finish
+    from fsscli.report import scores
+    from fsscli.store.files import write_text
+    from fsscli.workflows.checkpoints import plan_evaluations
+
+    o.check_output(picture, ".png")
+    o.check_output(save_episodes, ".csv")
+    folds, session = o.parse_folds(fold), o.open_session(workdir, data, device)
+    overrides = o.overrides(sets, eval={"shots": shots, "seeds": seeds, "episodes": episodes})
+    evaluations = plan_evaluations(session, run, recipe, arch, folds, overrides, prior)
+    results = [evaluation.score() for evaluation in evaluations]
+    if save_episodes:
+        write_text(save_episodes, scores.episode_rows(results, [s.name for s in session.dataset.samples]).csv())
+    if picture:
+        from fsscli.workflows.report import write_picture
+
+        write_picture(evaluations, picture)
+    written = [f"Wrote {path}" for path in (picture, save_episodes) if path]
+    finish(as_json, session.dataset.title, scores.summary(results), [*scores.tables(results), *written])
+
+
+def ablate(
+    tau: Annotated[str | None, Option(help="Values of mtgnet.tau: A:B (step 0.1), A:B:STEP or A,B,C.")] = None,
+    vary: Annotated[list[str] | None, Option(metavar="KEY=A,B", help="Values of any setting. Repeatable.")] = None,
+    grid: Annotated[str | None, Option(help="A named grid, such as mtgnet-table3, or a grid file.")] = None,
+    reuse: Annotated[Path | None, Option(metavar="RUN", help="Score this run in every cell; train nothing.")] = None,
+    plan: Annotated[bool, Option("--plan", help="Print the plan and stop.")] = False,
+    arch: o.Arch = None,
+    fold: o.Fold = None,
+    shots: o.Shots = None,
+    seeds: o.Seeds = None,
+    episodes: o.Episodes = None,
+    data: o.Data = None,
+    workdir: o.Workdir = o.WORKDIR,
+    recipe: o.RecipeName = None,
+    sets: o.Sets = None,
+    device: o.Device = "auto",
+    as_json: o.Json = False,
+) -> None:
+    """Train and score each cell of a grid on the same episodes."""
+    from fsscli.grid import load_grid, parse_axes, product_grid
+
+    folds, axes = o.parse_folds(fold), parse_axes(tau, vary or [])
+    if bool(axes) == bool(grid):
+        raise FssError("Say what to ablate: either --grid NAME, or --tau 0.3:0.9 and/or --vary KEY=A,B.")
+    cells = load_grid(grid) if grid else product_grid(axes)
+
+    from fsscli.cli.console import finish, print_table
+    from fsscli.report import ablation as output
+    from fsscli.report.tables import Table
+    from fsscli.workflows.ablate import Ablation
+
+    session = o.open_session(workdir, data, device)
+    flags = {"shots": shots if reuse else None, "seeds": seeds, "episodes": episodes}
+    overrides = o.overrides(sets, train={"shots": None if reuse else shots}, eval=flags)
+    ablation = Ablation(session, cells, overrides, recipe, arch, folds, reuse)
+    steps = ablation.plan()
+    planned = Table(f"Plan: {cells.title}", ["cell", "fold", "to do"], [list(step) for step in steps])
+    if plan:
+        return finish(as_json, session.dataset.title, {"plan": steps}, [planned])
+    print_table(planned, stderr=True)
+    results = ablation.run()
+    rows = output.comparisons(cells, results)
+    table = output.table(cells, results, rows)
+    files = output.write(ablation.folder(), table, results, rows)
+    content = {"cells": [result.summary() for result in results], "rows": rows, "files": files, "notes": table.notes}
+    finish(as_json, session.dataset.title, content, [table, *(f"Wrote {path}" for path in files)])

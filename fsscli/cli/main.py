@@ -1,0 +1,57 @@
+"""The ``fss`` command."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from fsscli import __version__
+from fsscli.cli import data, experiments, prompts, reports
+from fsscli.errors import FssError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.add_typer(prompts.app, name="prompts")
+app.add_typer(data.app, name="data")
+for command in (experiments.cache_features, experiments.train, experiments.evaluate, experiments.ablate):
+    app.command()(command)
+app.command()(reports.report)
+app.command()(reports.bench)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fss {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    """Few-shot semantic segmentation: train, score and ablate MTGNet and MFGNet."""
+
+
+def _message(error: Exception) -> str | None:
+    """What to tell the user; None for a bug, which keeps its traceback."""
+    if isinstance(error, FssError):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"{error}. Check the path, its permissions and the free space, then run the same command again."
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return "Out of memory. Lower train.batch_size or eval.batch_size with --set."
+    return None
+
+
+def main(arguments: list[str] | None = None) -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinds, so that work is saved
+    try:
+        app(arguments, prog_name="fss")
+    except Exception as error:
+        message = _message(error)
+        if message is None:
+            raise
+        from fsscli.cli.console import say
+
+        say(f"Error: {message}", "red")
+        sys.exit(1)

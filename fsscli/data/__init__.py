@@ -1,0 +1,1 @@
+"""Data sets: readers, folds, episodes and views."""

@@ -1,0 +1,15 @@
+"""The one exception that users are meant to see."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class FssError(Exception):
+    """Bad input or state. The message says what is wrong, where, and what to do about it."""
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """A sentence that names the nearest choice, or all of them when none is near."""
+    options = sorted(choices)
+    nearest = difflib.get_close_matches(name, options, n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(options)}."

@@ -1,0 +1,44 @@
+"""A frozen, dilated ResNet."""
+
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from fsscli.models.encoders.base import Features, normalise
+
+MEAN = (0.485, 0.456, 0.406)
+STD = (0.229, 0.224, 0.225)
+STAGES = {"low": "layer2", "mid": "layer3", "high": "layer4"}
+
+
+def fold_batch_norms(model: nn.Module) -> None:
+    """Merge each BatchNorm into the convolution registered just before it, as timm's ResNets order them."""
+    for parent in list(model.modules()):
+        children = list(parent.named_children())
+        for (name, conv), (norm_name, norm) in pairwise(children):
+            if isinstance(conv, nn.Conv2d) and type(norm) is nn.BatchNorm2d:
+                setattr(parent, name, fuse_conv_bn_eval(conv, norm))
+                setattr(parent, norm_name, nn.Identity())
+
+
+class ResNetEncoder:
+    """Gives the ``low``, ``mid`` and ``high`` stages of a timm ResNet built with an output stride of 8."""
+
+    def __init__(self, model: Any, device: torch.device, dtype: torch.dtype) -> None:
+        fold_batch_norms(model.eval())
+        self.dtype = dtype
+        self.model = model.to(device, dtype, memory_format=torch.channels_last)
+
+    @torch.no_grad()
+    def __call__(self, images: Tensor) -> Features:
+        model = self.model
+        x = normalise(images, MEAN, STD).to(self.dtype)
+        x = model.layer1(model.maxpool(model.act1(model.bn1(model.conv1(x)))))
+        features = {}
+        for name, stage in STAGES.items():
+            x = getattr(model, stage)(x)
+            features[name] = x.permute(0, 2, 3, 1).float()
+        return features

@@ -1,0 +1,1 @@
+"""MFGNet: the Multilevel Features-Guided Network for Few-Shot Segmentation."""

@@ -1,0 +1,82 @@
+"""MFGNet's SRM, ASPP and guided decoder step. Tokens are [B, h, w, width]."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fsscli.models.ops import convolve, masked_mean
+
+RATES = (6, 12, 18)  # on the 60-cell grid of a 473-pixel image
+
+
+class Separable(nn.Module):
+    """A depthwise 3 x 3 convolution, then a 1 x 1 and a ReLU."""
+
+    def __init__(self, width: int, rate: int = 1) -> None:
+        super().__init__()
+        self.spread = nn.Conv2d(width, width, 3, padding=rate, dilation=rate, groups=width, bias=False)
+        self.mix = nn.Linear(width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.relu(self.mix(convolve(self.spread, x)))
+
+
+class Srm(nn.Module):
+    """Eq. 6: the similarity map and the higher SRM's output decide a gate on the query's features."""
+
+    def __init__(self, width: int, reading: str, chained: bool) -> None:
+        super().__init__()
+        self.reading = reading
+        self.gate = nn.Linear(width * (2 if chained else 1), width)
+
+    def forward(self, query: Tensor, similarity: Tensor, higher: Tensor | None) -> Tensor:
+        if self.reading == "spatial":
+            guided = similarity[..., None] * query
+        else:  # one vector for the whole image, as in SENet
+            guided = masked_mean(query.flatten(1, 2), similarity.flatten(1))[:, None, None].expand_as(query)
+        return query * self.gate(guided if higher is None else torch.cat([guided, higher], -1)).sigmoid()
+
+
+class Aspp(nn.Module):
+    """Eq. 7: atrous spatial pyramid pooling over the query's features and the support's prototype."""
+
+    def __init__(self, width: int, cells: int) -> None:
+        super().__init__()
+        self.join = nn.Linear(2 * width, width)
+        self.point, self.pooled = nn.Linear(width, width), nn.Linear(width, width)
+        self.atrous = nn.ModuleList(Separable(width, max(1, round(rate * cells / 60))) for rate in RATES)
+        self.merge = nn.Linear((len(RATES) + 2) * width, width)
+
+    def forward(self, query: Tensor, prototype: Tensor) -> Tensor:
+        x = F.relu(self.join(torch.cat([query, prototype[:, None, None].expand_as(query)], -1)))
+        whole = F.relu(self.pooled(x.mean((1, 2), keepdim=True))).expand_as(x)
+        return F.relu(self.merge(torch.cat([F.relu(self.point(x)), *(branch(x) for branch in self.atrous), whole], -1)))
+
+
+class GuidedStep(nn.Module):
+    """One application of Eq. 3's decoder: bring in one level of query features, then a residual convolution."""
+
+    def __init__(self, width: int, method: str | None) -> None:
+        super().__init__()
+        self.method, self.refine = method, Separable(width)
+        if method == "concat":
+            self.join = nn.Linear(2 * width, width)
+
+    def guide(self, state: Tensor, query: Tensor) -> Tensor:
+        """Eq. 8 (``limited``) and the alternatives of Table 5."""
+        match self.method:
+            case "limited":
+                return state + state.mean((1, 2), keepdim=True) * query
+            case "concat":
+                return F.relu(self.join(torch.cat([state, query], -1)))
+            case "product":
+                return state * query
+            case "matmul":  # the query's channel affinities with the state mix the state's channels
+                rows = state.flatten(1, 2)
+                affinity = query.flatten(1, 2).mT @ rows / rows.shape[1]
+                return state + (rows @ affinity.softmax(1)).view_as(state)
+        return state
+
+    def forward(self, state: Tensor, query: Tensor) -> Tensor:
+        state = self.guide(state, query)
+        return state + self.refine(state)

@@ -1,0 +1,1 @@
+"""MTGNet: Multi-Text Guided Few-Shot Semantic Segmentation."""

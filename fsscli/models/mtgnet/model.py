@@ -1,0 +1,86 @@
+"""MTGNet: three priors from CLIP guide HDMNet's decoder."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fsscli.models.base import Architecture, Inputs, Output
+from fsscli.models.encoders.base import Features
+from fsscli.models.mtgnet import priors as equations
+from fsscli.models.mtgnet.decoder import Decoder, distillation_loss
+from fsscli.models.ops import coverage, foreground
+from fsscli.settings import Recipe
+
+DECODER_INPUTS = {"clip": ("clip.mid",), "resnet": ("resnet.low", "resnet.mid")}
+
+
+class Mtgnet(Architecture):
+    rescorable = ("mtgnet.tau", "mtgnet.text=single", "mtgnet.text=multi")
+    prior_names = ("text-init", "glb", "acc", "visual-init", "visual")
+
+    def __init__(self, recipe: Recipe, channels: dict[str, int]) -> None:
+        super().__init__(recipe, channels)
+        self.settings = settings = recipe.mtgnet
+        width = sum(channels[name] for name in DECODER_INPUTS[settings.decoder_features])
+        self.decoder = Decoder(width, settings.dropout, settings.feature_dropout)
+
+    @staticmethod
+    def features(recipe: Recipe) -> dict[str, tuple[str, ...]]:
+        if recipe.mtgnet.decoder_features == "resnet":
+            return {"clip": ("dense", "attention"), "resnet": ("low", "mid")}
+        return {"clip": ("dense", "attention", "mid")}
+
+    @staticmethod
+    def text_mode(recipe: Recipe) -> str:
+        return recipe.mtgnet.text if recipe.mtgnet.mtpr or recipe.mtgnet.taff else "none"
+
+    def input_parameters(self) -> list[nn.Parameter]:
+        return [*self.decoder.reduce.parameters(), *self.decoder.merge.parameters()]
+
+    def priors(self, inputs: Inputs) -> dict[str, Tensor]:
+        return self._priors(inputs, coverage(inputs.support_masks, inputs.query["clip.dense"].shape[1:3]))
+
+    def _priors(self, inputs: Inputs, shares: Tensor) -> dict[str, Tensor]:
+        settings, text, tau = self.settings, inputs.text, self.settings.tau
+        query, support = inputs.query["clip.dense"].flatten(1, 2), inputs.support["clip.dense"].flatten(2, 3)
+        attention, support_attention = inputs.query["clip.attention"], inputs.support["clip.attention"]
+        mask, maps = foreground(shares.flatten(2)), {}
+        if text is not None:
+            initial = equations.text_similarity(text, query)
+            refined = equations.propagate(initial, attention, tau)
+            if settings.mtpr:
+                maps = {"text-init": initial[:, 0], "descriptions": refined}
+                maps["glb"], maps["acc"] = equations.aggregate(refined, text.ne(0).any(-1))
+            if settings.taff:
+                anchors = equations.propagate(equations.text_similarity(text[:, None], support), support_attention, tau)
+                query = equations.fuse_anchors(query, refined, equations.anchor_prototypes(anchors, support, mask))
+        visual = equations.visual_similarity(query, support, mask, support_attention if settings.fcwa else None)
+        maps["visual-init"] = visual
+        maps["visual"] = (
+            equations.propagate(visual[:, None], attention, tau)[:, 0] if settings.fcwa else visual
+        )  # Eq. 16
+        return {name: values.unflatten(-1, shares.shape[2:]) for name, values in maps.items()}
+
+    def _decoder_input(self, features: Features) -> Tensor:
+        if self.settings.decoder_features == "clip":
+            return features["clip.mid"]
+        return torch.cat(
+            [F.layer_norm(features[name], features[name].shape[-1:]) for name in DECODER_INPUTS["resnet"]], -1
+        )
+
+    def forward(self, inputs: Inputs) -> Output:
+        """Eq. 17. A prior that is switched off is a map of zeros."""
+        query, support = self._decoder_input(inputs.query), self._decoder_input(inputs.support)
+        with torch.autocast(query.device.type, enabled=False):  # thresholds need the full precision
+            shares = coverage(inputs.support_masks, inputs.query["clip.dense"].shape[1:3])
+            maps = self._priors(inputs, shares)
+            if shares.shape[2:] != query.shape[1:3]:
+                shares = coverage(inputs.support_masks, query.shape[1:3])
+        absent = torch.zeros_like(maps["visual"])
+        priors = torch.stack([maps.get(name, absent) for name in ("glb", "acc", "visual")], 1)
+        return self.decoder(query, support, shares, priors)
+
+    def loss(self, output: Output, target: Tensor) -> Tensor:
+        """Eq. 18, plus HDMNet's distillation."""
+        distillation = distillation_loss(output.auxiliary, target)
+        return self.cross_entropy(output.logits, target) + self.settings.distillation * distillation

@@ -1,0 +1,130 @@
+"""Every setting of a recipe, with its default and its limits. docs/recipes.md describes them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+Count = Annotated[int, Field(ge=1)]
+Shots = Annotated[int, Field(ge=1, le=100)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+Side = Annotated[int, Field(ge=16, le=1024)]
+Level = Literal["low", "mid", "high"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=())
+
+
+class ClipSettings(Section):
+    model: str = "ViT-B-16-quickgelu"
+    weights: str = "openai"
+    size: Side = 480
+    precision: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
+    readout: Literal["query-query", "values", "tokens"] = "query-query"
+    attention_blocks: Count = 8
+    sinkhorn_rounds: Annotated[int, Field(ge=1, le=100)] = 3
+    mid_block: Count = 6
+
+
+class ResNetSettings(Section):
+    model: str = "resnet50"
+    weights: str = "tv_in1k"
+    size: Side = 473
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+
+
+class DataSettings(Section):
+    novel_images: Literal["drop", "keep"] = "drop"
+    min_pixels: Count = 2048
+    coco_folds: Literal["interleaved", "contiguous"] = "interleaved"
+
+
+class AugmentSettings(Section):
+    scale: tuple[Positive, Positive] = (0.9, 1.1)
+    rotate: Annotated[float, Field(ge=0, le=180)] = 10
+    blur: Share = 0.5
+
+
+class MtgnetSettings(Section):
+    text: Literal["none", "single", "multi"] = "multi"
+    mtpr: bool = True
+    taff: bool = True
+    fcwa: bool = True
+    tau: Share = 0.73
+    decoder_features: Literal["clip", "resnet"] = "clip"
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    feature_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    distillation: Annotated[float, Field(ge=0)] = 1.0
+
+
+class MfgnetSettings(Section):
+    width: Annotated[int, Field(ge=4, le=2048)] = 256
+    srm: Literal["spatial", "channel"] = "spatial"
+    srm_levels: tuple[Level, ...] = ("low", "mid", "high")
+    guide_levels: tuple[Level, ...] = ("low", "mid", "high")
+    guide: Literal["limited", "concat", "product", "matmul"] = "limited"
+    feature_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    auxiliary: Annotated[float, Field(ge=0)] = 1.0
+
+
+class TrainSettings(Section):
+    shots: Shots = 1
+    epochs: Count = 150
+    max_episodes: Count | None = None
+    batch_size: Count = 8
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    lr: Positive = 1e-4
+    input_lr: Positive | None = None
+    weight_decay: Annotated[float, Field(ge=0)] = 0.01
+    poly_power: Annotated[float, Field(ge=0)] = 0.9
+    warmup: Share = 0.0
+    clip_norm: Positive | None = None
+    views: Annotated[int, Field(ge=1, le=64)] = 2
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    seed: Seed = 321
+
+
+class EvalSettings(Section):
+    shots: Shots | None = None
+    seeds: Annotated[int, Field(ge=1, le=100)] = 10
+    episodes: Annotated[int, Field(ge=1, le=100_000)] = 1000
+    batch_size: Count | None = None
+    descriptions: dict[str, Annotated[tuple[str, ...], Field(min_length=1)]] = {}
+
+
+class RuntimeSettings(Section):
+    workers: Annotated[int, Field(ge=0, le=256)] | None = None
+    memory_gb: Positive = 1.5
+    checkpoint_seconds: Annotated[float, Field(ge=0)] = 30
+
+
+class Recipe(Section):
+    arch: str = "mtgnet"
+    prompts: str | None = None
+    features: Literal["cache", "live"] = "cache"
+    clip: ClipSettings = ClipSettings()
+    resnet: ResNetSettings = ResNetSettings()
+    data: DataSettings = DataSettings()
+    augment: AugmentSettings = AugmentSettings()
+    mtgnet: MtgnetSettings = MtgnetSettings()
+    mfgnet: MfgnetSettings = MfgnetSettings()
+    train: TrainSettings = TrainSettings()
+    eval: EvalSettings = EvalSettings()
+    runtime: RuntimeSettings = RuntimeSettings()
+
+    @model_validator(mode="after")
+    def _scale_is_a_range(self) -> "Recipe":
+        if self.augment.scale[0] > self.augment.scale[1]:
+            raise ValueError("augment.scale must be [smallest, largest]")
+        return self
+
+    def flat(self) -> dict[str, Any]:
+        """All settings as JSON values under dotted keys, such as ``train.lr``."""
+        flat: dict[str, Any] = {}
+        for name, value in self.model_dump(mode="json").items():
+            flat |= (
+                {f"{name}.{key}": inner for key, inner in value.items()} if isinstance(value, dict) else {name: value}
+            )
+        return flat

@@ -1,0 +1,125 @@
+"""Atomic writes, digests, locks, and tensor files that carry their format and a checksum."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from fsscli.errors import FssError
+from fsscli.progress import Reporter
+
+VERSIONS = {"index": 1, "bank": 1, "cache": 1, "run": 1, "checkpoint": 1, "result": 1}
+PARTIAL = ".partial"
+
+
+class Damaged(FssError):
+    """A stored file fails its checks. What can be rebuilt is rebuilt."""
+
+
+def stamp(kind: str) -> dict[str, Any]:
+    return {"format": f"fss-{kind}", "version": VERSIONS[kind]}
+
+
+def check_stamp(header: Mapping[str, Any], kind: str, path: Path) -> None:
+    if header.get("format") != f"fss-{kind}" or not isinstance(header.get("version"), int):
+        raise Damaged(f"{path} is not an fss {kind} file.")
+    if header["version"] > VERSIONS[kind]:
+        raise FssError(
+            f"{path} has {kind} format {header['version']}, and this fss reads up to {VERSIONS[kind]}. Upgrade fss."
+        )
+
+
+def digest_of(value: Any) -> str:
+    """A short name for any JSON value."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def checksum(arrays: Mapping[str, NDArray[Any]]) -> int:
+    total = 0
+    for name in sorted(arrays):
+        total = zlib.crc32(np.ascontiguousarray(arrays[name]).data, total)
+    return total
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that becomes ``path`` only once it is whole and on the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
+    try:
+        yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode(errors="replace"))
+
+
+@contextmanager
+def locked(folder: Path, reporter: Reporter) -> Iterator[None]:
+    """Be the only writer of ``folder``, and clear what a killed one left half written."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        reporter.note(f"Waiting for another process that is writing {folder}")
+        lock.acquire()
+    try:
+        for leftover in folder.glob(f".*{PARTIAL}"):
+            leftover.unlink()
+        yield
+    finally:
+        lock.release()
+
+
+def save_arrays(path: Path, kind: str, arrays: Mapping[str, NDArray[Any]], header: Mapping[str, Any]) -> None:
+    """Write a safetensors file. The header is any JSON."""
+    text = json.dumps({**stamp(kind), **header})
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    metadata = {"fss": text, "crc32": str(zlib.crc32(text.encode(), checksum(contiguous)))}
+    write_bytes(path, save(contiguous, metadata))
+
+
+def load_arrays(path: Path, kind: str) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            header = json.loads(metadata["fss"])
+            check_stamp(header, kind, path)
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if metadata["crc32"] != str(zlib.crc32(metadata["fss"].encode(), checksum(arrays))):
+            raise ValueError("its checksum is wrong")
+    except (SafetensorError, KeyError, ValueError) as error:
+        raise Damaged(f"{path} is damaged ({error}).") from error
+    return arrays, header
+
+
+def free_bytes(folder: Path) -> int:
+    return shutil.disk_usage(folder).free

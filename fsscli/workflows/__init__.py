@@ -1,0 +1,1 @@
+"""One loop for each job, shared by all architectures."""

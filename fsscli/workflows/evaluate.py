@@ -1,0 +1,164 @@
+"""Scoring a checkpoint, or an untrained prior, on seeded episodes."""
+
+import time
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fsscli import __version__
+from fsscli.data.episodes import Episode, episode_stream
+from fsscli.data.folds import Pools, canonical
+from fsscli.data.images import IGNORE, Labels
+from fsscli.errors import FssError, suggest
+from fsscli.metrics import Counts, Scores, mean_iou
+from fsscli.models.base import Architecture, Inputs
+from fsscli.store.files import digest_of, file_digest
+from fsscli.store.results import Result
+from fsscli.store.runs import Run
+from fsscli.workflows.experiment import Experiment, views_of
+
+IMAGES_PER_BATCH = {"cpu": 12, "cuda": 128}
+THRESHOLDS = np.arange(1, 20) / 20  # tried for a prior
+CALIBRATION_EPISODES = 200
+
+
+def count_pixels(predicted: NDArray[np.bool_], labels: Labels, label: int) -> tuple[int, int, int, int]:
+    inside, counted = labels == label, labels != IGNORE
+    hits, marked, area, total = map(np.count_nonzero, (predicted & inside, predicted & counted, inside, counted))
+    return int(hits), int(marked - hits), int(area - hits), int(total - marked - area + hits)
+
+
+class Evaluation:
+    """One fold's test of ``run``, or of the untrained ``prior``. Making one does no long work."""
+
+    def __init__(self, experiment: Experiment, fold: int, run: Run | None = None, prior: str | None = None) -> None:
+        self.experiment, self.fold, self.run, self.prior = experiment, fold, run, prior
+        recipe, names = experiment.recipe, experiment.architecture.prior_names
+        if prior is not None and prior not in names:
+            raise FssError(f"{recipe.arch} has no prior called {prior}. {suggest(prior, names)}")
+        self.shots = recipe.eval.shots or recipe.train.shots
+        self.pools = experiment.pools(fold, "val", self.shots)
+        self.base_pools = experiment.pools(fold, "train", self.shots) if prior else None
+        _ = experiment.texts
+
+    def _draw(self, pools: Pools, seed: int, count: int) -> list[Episode]:
+        return list(islice(episode_stream(self.experiment.dataset, pools, self.shots, seed), count))
+
+    @cached_property
+    def episodes(self) -> list[list[Episode]]:
+        settings = self.experiment.recipe.eval
+        return [self._draw(self.pools, seed, settings.episodes) for seed in range(settings.seeds)]
+
+    @cached_property
+    def model(self) -> Architecture:
+        if self.run is None:
+            return self.experiment.model(self.experiment.channels(self.episodes[0][0].query)).eval()
+        model = self.experiment.model(self.run.facts["channels"])
+        model.load_state_dict(self.run.load(self.run.weights)[0])
+        return model.eval()
+
+    def batches(self, episodes: Sequence[Episode]) -> Iterator[tuple[list[Episode], Inputs]]:
+        fitting = max(1, IMAGES_PER_BATCH[self.experiment.session.device.type] // (1 + self.shots))
+        for batch, inputs, _ in self.experiment.batches(episodes, self.experiment.recipe.eval.batch_size or fitting):
+            yield batch, inputs
+
+    @torch.inference_mode()
+    def predict(self, episodes: Sequence[Episode]) -> Iterator[tuple[Episode, Tensor]]:
+        """Each episode's logits, or prior, at its query's own size."""
+        for batch, inputs in self.batches(episodes):
+            maps = self.model.priors(inputs).get(self.prior) if self.prior else self.model(inputs).logits
+            if maps is None:
+                raise FssError(f"These settings switch the prior {self.prior} off. Choose another, or switch it on.")
+            for episode, values in zip(batch, maps, strict=True):
+                sample = self.experiment.dataset.samples[episode.query.image]
+                yield episode, self.model.resize(values[None], (sample.height, sample.width))[0]
+
+    def _count(self, episodes: set[Episode], thresholds: Sequence[float], title: str) -> dict[Episode, Counts]:
+        """Counts [thresholds, 4] of each episode. Only here, after the prediction, are a query's labels read."""
+        dataset = self.experiment.dataset
+        # Class by class, so that its pool stays in memory; like sizes together, so that batches need little padding.
+        order = sorted(episodes, key=lambda e: (e.label, max(dataset.areas[v.image, e.label] for v in e.supports), e))
+        counts = {}
+        with self.experiment.session.reporter.track(title, len(order)) as advance:
+            for episode, values in self.predict(order):
+                labels = dataset.labels(episode.query.image)
+                masks = ((values > threshold).cpu().numpy() for threshold in thresholds)
+                counts[episode] = np.array([count_pixels(mask, labels, episode.label) for mask in masks])
+                advance(1)
+        return counts
+
+    @cached_property
+    def threshold(self) -> float:
+        """0 for logits. A prior's is picked on the fold's base classes, in the train split."""
+        if self.base_pools is None:
+            return 0.0
+        episodes = self._draw(self.base_pools, 0, CALIBRATION_EPISODES)
+        self.experiment.prepare(views_of(episodes))
+        counts = self._count(set(episodes), THRESHOLDS.tolist(), f"Picking a threshold, fold {self.fold}")
+        scores = mean_iou(np.array([episode.label for episode in episodes]), np.stack([counts[e] for e in episodes]))
+        return float(THRESHOLDS[scores.argmax()])
+
+    def _question(self) -> dict[str, Any]:
+        """Everything that the scores depend on."""
+        experiment, settings = self.experiment, self.experiment.recipe.eval
+        return {
+            "fss": __version__,
+            "checkpoint": file_digest(self.run.weights) if self.run else None,
+            "prior": self.prior,
+            "fold": self.fold,
+            "shots": self.shots,
+            "seeds": settings.seeds,
+            "episodes": settings.episodes,
+            "data": experiment.dataset.fingerprint,
+            "settings": experiment.trained_settings(),
+            "texts": digest_of(experiment.texts),
+        }
+
+    @property
+    def path(self) -> Path:
+        return self.experiment.session.workdir / "results" / f"{digest_of(self._question())}.safetensors"
+
+    def stored(self) -> Result | None:
+        """The result of an earlier, identical evaluation."""
+        return Result.load(self.path) if self.run is None or self.run.finished else None
+
+    def score(self) -> Result:
+        experiment, dataset = self.experiment, self.experiment.dataset
+        if self.run:
+            _ = self.model  # a damaged checkpoint should be found before the cache is filled
+        distinct = {episode for episodes in self.episodes for episode in episodes}
+        experiment.prepare(views_of(list(distinct)))
+        threshold = self.threshold
+        experiment.release_encoders()
+        started = time.perf_counter()
+        counts = self._count(distinct, [threshold], f"Scoring fold {self.fold}")
+        seconds = time.perf_counter() - started
+
+        classes = {label: dataset.name_of(label) for label in self.pools.images}
+        columns = [
+            [(e.label, e.query.image, [view.image for view in e.supports], counts[e][0]) for e in episodes]
+            for episodes in self.episodes
+        ]
+        scores = Scores(
+            classes, *(np.array([[row[part] for row in rows] for rows in columns], np.int64) for part in range(4))
+        )
+        trained = {canonical(name) for name in self.run.facts["trained_classes"]} if self.run else set()
+        facts = self._question() | {
+            "run": str(self.run.folder) if self.run else None,
+            "data_title": dataset.title,
+            "recipe": experiment.recipe.model_dump(mode="json"),
+            "threshold": threshold,
+            "trained_on": [name for name in classes.values() if canonical(name) in trained],
+            "left_out": self.pools.left_out,
+            "too_small": self.pools.too_small,
+        }
+        result = Result(scores, facts, seconds, len(distinct))
+        result.save(self.path)
+        return result

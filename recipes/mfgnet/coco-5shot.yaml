@@ -1,0 +1,4 @@
+# The paper's 5-shot settings with ResNet-50.
+# fss train --arch mfgnet --recipe coco-5shot
+extends: coco
+train: {shots: 5}

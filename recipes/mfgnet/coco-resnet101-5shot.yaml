@@ -1,0 +1,4 @@
+# The paper's settings with ResNet-101.
+# fss train --arch mfgnet --recipe coco-resnet101-5shot
+extends: coco-5shot
+resnet: {model: resnet101}

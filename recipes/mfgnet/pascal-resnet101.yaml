@@ -1,0 +1,4 @@
+# The paper's settings with ResNet-101.
+# fss train --arch mfgnet --recipe pascal-resnet101
+extends: pascal
+resnet: {model: resnet101}

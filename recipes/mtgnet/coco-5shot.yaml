@@ -1,0 +1,4 @@
+# The paper's 5-shot settings.
+# fss train --arch mtgnet --recipe coco-5shot
+extends: coco
+train: {shots: 5, batch_size: 4}

@@ -1,0 +1,12 @@
+# A few minutes a fold on two cores, once the features are cached.
+# fss train --arch mtgnet --recipe quick --fold all
+extends: pascal
+data: {novel_images: keep}   # a small set cannot spare the images
+mtgnet: {dropout: 0}
+train:
+  epochs: 16
+  max_episodes: 4000
+  lr: 1e-3
+  input_lr: 1e-3
+  warmup: 0.05
+  clip_norm: 1

@@ -1,0 +1,68 @@
+"""The contract that every architecture keeps, under each of its switches."""
+
+import pytest
+import torch
+from conftest import random_inputs
+from torch.testing import assert_close
+
+from fsscli.models.base import Inputs
+from fsscli.models.registry import ARCHITECTURES
+from fsscli.recipe import architectures, override
+from fsscli.settings import Recipe
+
+VARIANTS = [
+    {"arch": "mtgnet"},
+    {"arch": "mtgnet", "mtgnet.mtpr": False},
+    {"arch": "mtgnet", "mtgnet.taff": False, "mtgnet.fcwa": False},
+    {"arch": "mtgnet", "mtgnet.decoder_features": "resnet"},
+    {"arch": "mfgnet"},
+    {"arch": "mfgnet", "mfgnet.srm": "channel", "mfgnet.guide": "matmul"},
+    {"arch": "mfgnet", "mfgnet.srm_levels": ["low"], "mfgnet.guide": "concat"},
+]
+
+
+@pytest.fixture(params=VARIANTS, ids=lambda settings: ",".join(map(str, settings.values())))
+def model(request):
+    recipe = override(Recipe(), request.param | {"mfgnet.width": 16})
+    return ARCHITECTURES[recipe.arch](recipe, random_inputs(0, 1)[1]).eval()
+
+
+def pick(inputs, episodes, shots):
+    query = {name: values[episodes] for name, values in inputs.query.items()}
+    support = {name: values[episodes][:, shots] for name, values in inputs.support.items()}
+    return Inputs(query, support, inputs.support_masks[episodes][:, shots], inputs.text[episodes])
+
+
+def test_every_architecture_has_recipes():
+    assert architectures() == sorted(ARCHITECTURES)
+
+
+def test_order_of_supports_and_batch_neighbours_do_not_matter(model):
+    inputs = random_inputs(1, 3)[0]
+    logits = model(inputs).logits
+    assert_close(model(pick(inputs, [0, 1], [2, 0, 1])).logits, logits)
+    assert_close(model(pick(inputs, [1], [0, 1, 2])).logits, logits[1:])
+
+
+def test_repeating_a_support_changes_nothing_but_its_mask_matters(model):
+    inputs = random_inputs(2, 1)[0]
+    logits = model(inputs).logits
+    assert_close(model(pick(inputs, [0, 1], [0] * 5)).logits, logits)
+    inputs.support_masks = ~inputs.support_masks
+    assert not torch.equal(model(inputs).logits, logits)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_gradients_are_finite_even_with_an_empty_support(model, dtype):
+    inputs = random_inputs(3, 2)[0]
+    inputs.support_masks[0] = False
+    with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
+        output = model.train()(inputs)
+    model.loss(output, inputs.support_masks[:, 0].to(torch.uint8)).backward()
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+def test_priors_lie_between_0_and_1(model):
+    priors = model.priors(random_inputs(4, 2)[0])
+    assert priors.keys() - {"descriptions"} <= set(model.prior_names)
+    assert all(values.min() >= 0 and 0 < values.max() <= 1 for values in priors.values())
