@@ -43,5 +43,6 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 256 << 20)
+        if not libc.mallopt(mmap_threshold, 256 << 20):
+            libc.mallopt(mmap_threshold, 32 << 20)  # the most that older releases accept
         libc.mallopt(trim_threshold, 512 << 20)

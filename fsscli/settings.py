@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 Count = Annotated[int, Field(ge=1)]
 Shots = Annotated[int, Field(ge=1, le=100)]
@@ -32,6 +32,8 @@ class ResNetSettings(Section):
     model: str = "resnet50"
     weights: str = "tv_in1k"
     size: Side = 473
+    stride: Annotated[Literal[8, 16], BeforeValidator(lambda value: int(str(value)))] = 8
+    high_block: Literal["first", "last"] = "last"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
 
 
@@ -61,6 +63,8 @@ class MtgnetSettings(Section):
 
 class MfgnetSettings(Section):
     width: Annotated[int, Field(ge=4, le=2048)] = 256
+    standardise: bool = False
+    prior_maps: bool = False
     srm: Literal["spatial", "channel"] = "spatial"
     srm_levels: tuple[Level, ...] = ("low", "mid", "high")
     guide_levels: tuple[Level, ...] = ("low", "mid", "high")

@@ -1,10 +1,10 @@
 # Each description is put into every template, and the embeddings are averaged.
 # Another prompt file may give `templates` or `fallback` of its own.
 templates:
+  - "{}."
   - a photo of {}.
   - a cropped photo of {}.
-  - there is {} in the scene.
-  - a clean origami {}.
+  - a close-up photo of {}.
 
 # The descriptions of a class that has no entry under `classes`.
 fallback:

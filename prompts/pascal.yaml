@@ -1,5 +1,5 @@
-# The 20 PASCAL classes. The first description of a class is its single text.
-# Those of person and train are the MTGNet paper's (Figure 9, Table VI), with two more for train; the rest are model-written.
+# The 20 PASCAL classes: each one's name, its parts, and kinds of it. The first description is the single text.
+# The first six of person and the first three of train are the MTGNet paper's. The rest are model-written.
 classes:
   aeroplane: [an aeroplane, an airplane's wings, an airplane's fuselage and tail, a passenger jet, a small propeller aircraft]
   bicycle: [a bicycle, a bicycle's wheels, a bicycle's frame and handlebars, a mountain bike, a parked bike]
@@ -15,7 +15,7 @@ classes:
   dog: [a dog, a dog's face, a dog's furry body, a dog's legs and tail, a puppy]
   horse: [a horse, a horse's head and mane, a horse's body, a horse's legs and tail, a pony]
   motorbike: [a motorbike, a motorcycle's wheels, a motorcycle's engine and seat, a motor scooter, a racing motorcycle]
-  person: [person, person with clothes, person's head, person's arm, person's hand, person with T-shirt]
+  person: [person, person with clothes, person's head, person's arm, person's hand, person with T-shirt, a man, a woman]
   pottedplant: [a potted plant, a houseplant's leaves, a flower pot, flowers in a pot, a plant in a planter]
   sheep: [a sheep, a sheep's woolly body, a sheep's head and legs, a lamb, a ram]
   sofa: [a sofa, a couch's cushions, a sofa's armrest and back, a leather couch, a fabric sofa]

@@ -15,7 +15,6 @@ from hypothesis import settings
 from PIL import Image
 
 from fsscli.cli.main import main
-from fsscli.data.shapes import ShapesReader
 from fsscli.models.base import Inputs
 from fsscli.workflows.session import Session
 
@@ -32,6 +31,7 @@ TINY = {
     "resnet.model": "test_resnet",
     "resnet.weights": "random",
     "resnet.size": 65,
+    "resnet.stride": 8,
     "mfgnet.width": 8,
     "data.min_pixels": 40,
     "data.novel_images": "keep",
@@ -42,6 +42,15 @@ TINY = {
     "eval.episodes": 12,
 }
 TINY_FLAGS = [word for key, value in TINY.items() for word in ("--set", f"{key}={value}")]
+# A random CLIP attends to everything alike, which blurs away the colours that tell the classes apart.
+LEARNING = {
+    "clip__readout": "tokens",
+    "mtgnet__taff": False,
+    "mtgnet__fcwa": False,
+    "mfgnet__width": 32,
+    "train__max_episodes": 240,
+    "train__lr": 3e-3,
+}
 PALETTE = np.random.RandomState(0).randint(0, 256, 768).tolist()
 
 
@@ -102,11 +111,6 @@ def voc(voc_template, tmp_path):
 @pytest.fixture
 def session(voc, tmp_path):
     return Session(tmp_path / "fss-work", voc, "cpu")
-
-
-@pytest.fixture
-def shapes_session(tmp_path):
-    return Session(tmp_path / "fss-work", ShapesReader(tmp_path / "shapes", 8, 16, 16, (64, 64)), "cpu")
 
 
 def tiny_recipe(session, arch="mtgnet", **changes):

@@ -16,6 +16,7 @@ VARIANTS = [
     {"arch": "mtgnet", "mtgnet.taff": False, "mtgnet.fcwa": False},
     {"arch": "mtgnet", "mtgnet.decoder_features": "resnet"},
     {"arch": "mfgnet"},
+    {"arch": "mfgnet", "mfgnet.standardise": True, "mfgnet.prior_maps": True},
     {"arch": "mfgnet", "mfgnet.srm": "channel", "mfgnet.guide": "matmul"},
     {"arch": "mfgnet", "mfgnet.srm_levels": ["low"], "mfgnet.guide": "concat"},
 ]
@@ -24,7 +25,10 @@ VARIANTS = [
 @pytest.fixture(params=VARIANTS, ids=lambda settings: ",".join(map(str, settings.values())))
 def model(request):
     recipe = override(Recipe(), request.param | {"mfgnet.width": 16})
-    return ARCHITECTURES[recipe.arch](recipe, random_inputs(0, 1)[1]).eval()
+    inputs, channels = random_inputs(0, 1)
+    model = ARCHITECTURES[recipe.arch](recipe, channels)
+    model.calibrate(iter([inputs]))
+    return model.eval()
 
 
 def pick(inputs, episodes, shots):

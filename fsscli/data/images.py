@@ -15,6 +15,7 @@ from fsscli.errors import FssError
 Labels = NDArray[np.uint8]
 IGNORE = 255
 MAX_PIXELS = 80_000_000
+JPEG_END = b"\xff\xd9"
 
 
 @contextmanager
@@ -29,8 +30,11 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 
 
 def image_shape(path: Path) -> tuple[int, int]:
-    """Height and width as displayed."""
-    with _opened(path) as image:
+    """Height and width as displayed. A file that was cut short is refused."""
+    with _opened(path) as image, path.open("rb") as file:
+        file.seek(-2, os.SEEK_END)
+        if file.read() != JPEG_END:  # decoding every whole JPEG would double the time that indexing takes
+            image.load()
         turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         return (image.width, image.height) if turned else (image.height, image.width)
 

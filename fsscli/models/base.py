@@ -1,5 +1,6 @@
 """The seam between an architecture and the workflows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -42,6 +43,7 @@ class Architecture(nn.Module):
     def __init__(self, recipe: Recipe, channels: dict[str, int]) -> None:
         """``channels`` gives the width of each feature."""
         super().__init__()
+        self.channels = channels
 
     @staticmethod
     def features(recipe: Recipe) -> dict[str, tuple[str, ...]]:
@@ -52,6 +54,9 @@ class Architecture(nn.Module):
     def text_mode(recipe: Recipe) -> str:
         """Which of a class's descriptions it is given: none, single or multi."""
         return "none"
+
+    def calibrate(self, batches: Iterator[Inputs]) -> None:
+        """Take any statistics of the features from a few training episodes, before all else."""
 
     def priors(self, inputs: Inputs) -> dict[str, Tensor]:
         """Maps [B, h, w] in 0..1 by name, and under ``descriptions`` one for each text, [B, n, h, w]."""

@@ -42,7 +42,7 @@ class CellResult:
 def comparisons(grid: Grid, cells: Sequence[CellResult]) -> list[dict[str, Any]]:
     """Each cell against the reference: in mIoU, or in each of the grid's classes."""
     reference = next(cell for cell in cells if grid.reference in (None, cell.cell.name))
-    tested = {canonical(name): name for name in reference.per_class}
+    tested = {canonical(name): name for result in reference.folds for name in result.scores.classes.values()}
     subjects: list[str | None] = [tested[canonical(name)] for name in grid.classes if canonical(name) in tested]
     rows = []
     for only in subjects or [None]:

@@ -99,22 +99,25 @@ def locked(folder: Path, reporter: Reporter) -> Iterator[None]:
         lock.release()
 
 
+def _file_checksum(arrays: Mapping[str, NDArray[Any]], header: Mapping[str, Any]) -> int:
+    return zlib.crc32(json.dumps(header).encode(), checksum(arrays))
+
+
 def save_arrays(path: Path, kind: str, arrays: Mapping[str, NDArray[Any]], header: Mapping[str, Any]) -> None:
     """Write a safetensors file. The header is any JSON."""
-    text = json.dumps({**stamp(kind), **header})
+    header = {**stamp(kind), **header}
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    metadata = {"fss": text, "crc32": str(zlib.crc32(text.encode(), checksum(contiguous)))}
-    write_bytes(path, save(contiguous, metadata))
+    # One metadata key: safetensors writes several in a random order, and equal content should give equal files.
+    write_bytes(path, save(contiguous, {"fss": json.dumps(header | {"crc32": _file_checksum(contiguous, header)})}))
 
 
 def load_arrays(path: Path, kind: str) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
     try:
         with safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
-            header = json.loads(metadata["fss"])
+            header = json.loads((file.metadata() or {})["fss"])
             check_stamp(header, kind, path)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if metadata["crc32"] != str(zlib.crc32(metadata["fss"].encode(), checksum(arrays))):
+        if header.pop("crc32") != _file_checksum(arrays, header):
             raise ValueError("its checksum is wrong")
     except (SafetensorError, KeyError, ValueError) as error:
         raise Damaged(f"{path} is damaged ({error}).") from error

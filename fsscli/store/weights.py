@@ -167,12 +167,16 @@ class Clip(Backbone):
 
 class ResNet(Backbone):
     name, hub_file = "resnet", "model.safetensors"
+    settings: ResNetSettings
 
     def __init__(self, settings: ResNetSettings) -> None:
         super().__init__(settings)
-        if settings.size % 8 != 1:
-            below = (settings.size - 1) // 8 * 8 + 1
-            raise FssError(f"resnet.size={settings.size} must be one over a multiple of 8. Use {below} or {below + 8}.")
+        size, stride = settings.size, settings.stride
+        if size % stride != 1:
+            below = (size - 1) // stride * stride + 1
+            raise FssError(
+                f"resnet.size={size} must be one over a multiple of {stride}. Use {below} or {below + stride}."
+            )
 
     def hub_repository(self) -> str:
         import timm
@@ -190,8 +194,10 @@ class ResNet(Backbone):
         model, names = self.settings.model, timm.list_models(module="resnet")
         if model not in names:
             raise FssError(f"resnet.model={model} is not one of timm's ResNets. {suggest(model, names)}")
-        network = self._assemble(lambda: timm.create_model(model, output_stride=8, zero_init_last=False))
-        return ResNetEncoder(network, device, encoder_dtype(self.settings.precision, device, False))
+        network = self._assemble(
+            lambda: timm.create_model(model, output_stride=self.settings.stride, zero_init_last=False)
+        )
+        return ResNetEncoder(network, self.settings, device, encoder_dtype(self.settings.precision, device, False))
 
 
 def backbone(name: str, recipe: Recipe) -> Backbone:

@@ -72,22 +72,29 @@ def _candidates(session: Session, arch: str, fold: int) -> list[Run]:
 
 
 def find_run(session: Session, name: str | None, arch: str | None, fold: int, overrides: Mapping[str, Any]) -> Run:
-    """The run that fss train makes of these arguments; else one that differs only in ways that need no training;
-    else, if the arguments leave the recipe open, the only run that fits them."""
+    """The run that fss train makes of these arguments.
+
+    Failing that, one that differs only in ``overrides`` that need no training. Failing that, if no recipe
+    is named, the quick run or else the only run that fits the arguments.
+    """
     wanted = session.recipe(name, arch, overrides)
     runs = _candidates(session, wanted.arch, fold)
     readings = [wanted]
     if wanted.eval.shots and "train.shots" not in overrides:  # prefer a run trained with that many shots
         readings.insert(0, session.recipe(name, arch, {**overrides, "train.shots": wanted.eval.shots}))
     for recipe in readings if runs else ():
-        near = _nearest(Experiment(session, recipe, training=True), runs)
+        near = _nearest(Experiment(session, recipe, training=True), runs, overrides)
         if near:
             return near
     if name is None:
         asked = {key: value for key, value in wanted.flat().items() if key in overrides}
         asked = {key: value for key, value in asked.items() if not is_rescorable(wanted.arch, key, value)}
         runs = [run for run in runs if asked.items() <= run.recipe.flat().items()]
-        near = _nearest(Experiment(session, session.recipe("quick", arch, overrides), True), runs) if runs else None
+        near = (
+            _nearest(Experiment(session, session.recipe("quick", arch, overrides), True), runs, overrides)
+            if runs
+            else None
+        )
         if near or len(runs) == 1:
             return near or runs[0]
     others = "".join(f"\n  {run.folder}" for run in runs[:10])
@@ -98,12 +105,12 @@ def find_run(session: Session, name: str | None, arch: str | None, fold: int, ov
     )
 
 
-def _nearest(experiment: Experiment, runs: list[Run]) -> Run | None:
+def _nearest(experiment: Experiment, runs: list[Run], overrides: Mapping[str, Any]) -> Run | None:
     settings, arch, ranked = experiment.trained_settings(), experiment.recipe.arch, []
     for run in runs:
         trained = run.recipe.flat() | run.facts["settings"]
         changed = [key for key, value in settings.items() if trained.get(key) != value]
-        if all(is_rescorable(arch, key, settings[key]) for key in changed):
+        if all(key in overrides and is_rescorable(arch, key, settings[key]) for key in changed):
             ranked.append(
                 (len(changed), run.facts["texts"] != digest_of(experiment.texts), -run.weights.stat().st_mtime, run)
             )

@@ -26,7 +26,7 @@ from fsscli.workflows.experiment import Experiment, views_of
 
 IMAGES_PER_BATCH = {"cpu": 12, "cuda": 128}
 THRESHOLDS = np.arange(1, 20) / 20  # tried for a prior
-CALIBRATION_EPISODES = 200
+BASE_EPISODES = 200
 
 
 def count_pixels(predicted: NDArray[np.bool_], labels: Labels, label: int) -> tuple[int, int, int, int]:
@@ -45,7 +45,8 @@ class Evaluation:
             raise FssError(f"{recipe.arch} has no prior called {prior}. {suggest(prior, names)}")
         self.shots = recipe.eval.shots or recipe.train.shots
         self.pools = experiment.pools(fold, "val", self.shots)
-        self.base_pools = experiment.pools(fold, "train", self.shots) if prior else None
+        if prior:
+            experiment.pools(fold, "train", self.shots)
         _ = experiment.texts
 
     def _draw(self, pools: Pools, seed: int, count: int) -> list[Episode]:
@@ -57,12 +58,19 @@ class Evaluation:
         return [self._draw(self.pools, seed, settings.episodes) for seed in range(settings.seeds)]
 
     @cached_property
+    def _base_episodes(self) -> list[Episode]:
+        """Of the fold's base classes in the train split, ready to be read."""
+        episodes = self._draw(self.experiment.pools(self.fold, "train", self.shots), 0, BASE_EPISODES)
+        self.experiment.prepare(views_of(episodes))
+        return episodes
+
+    @cached_property
     def model(self) -> Architecture:
         if self.run is None:
-            return self.experiment.model(self.experiment.channels(self.episodes[0][0].query)).eval()
-        model = self.experiment.model(self.run.facts["channels"])
+            return self.experiment.new_model(self._base_episodes).eval()
+        model = self.experiment.architecture(self.experiment.recipe, self.run.facts["channels"])
         model.load_state_dict(self.run.load(self.run.weights)[0])
-        return model.eval()
+        return model.to(self.experiment.session.device).eval()
 
     def batches(self, episodes: Sequence[Episode]) -> Iterator[tuple[list[Episode], Inputs]]:
         fitting = max(1, IMAGES_PER_BATCH[self.experiment.session.device.type] // (1 + self.shots))
@@ -97,10 +105,9 @@ class Evaluation:
     @cached_property
     def threshold(self) -> float:
         """0 for logits. A prior's is picked on the fold's base classes, in the train split."""
-        if self.base_pools is None:
+        if self.prior is None:
             return 0.0
-        episodes = self._draw(self.base_pools, 0, CALIBRATION_EPISODES)
-        self.experiment.prepare(views_of(episodes))
+        episodes = self._base_episodes
         counts = self._count(set(episodes), THRESHOLDS.tolist(), f"Picking a threshold, fold {self.fold}")
         scores = mean_iou(np.array([episode.label for episode in episodes]), np.stack([counts[e] for e in episodes]))
         return float(THRESHOLDS[scores.argmax()])

@@ -27,6 +27,8 @@ from fsscli.workflows.features import SOURCES, FeatureSource
 from fsscli.workflows.loading import load_ahead
 from fsscli.workflows.session import Session
 
+CALIBRATION_EPISODES = 64
+
 
 def binary_target(labels: Labels, label: int) -> Labels:
     """1 on the class, IGNORE where the labels say so, and 0 elsewhere."""
@@ -129,17 +131,14 @@ class Experiment:
                 self.session.shared.pop(source.id, None)
                 vars(source).pop("encoder", None)
 
-    def channels(self, view: View) -> dict[str, int]:
-        return {
-            f"{encoder}.{name}": values.shape[-1]
-            for encoder, source in self.sources.items()
-            for name, values in source.finish([view], source.load([view])).items()
-        }
-
-    def model(self, channels: dict[str, int]) -> Architecture:
-        """A new model, the same for the same ``train.seed``."""
+    def new_model(self, episodes: Iterable[Episode]) -> Architecture:
+        """An untrained model, the same for the same ``train.seed``, calibrated on the first of these prepared episodes."""
+        first = list(islice(episodes, CALIBRATION_EPISODES))
+        query = next(self.batches(first[:1], 1))[1].query
         torch.manual_seed(self.recipe.train.seed)
-        return self.architecture(self.recipe, channels).to(self.session.device)
+        model = self.architecture(self.recipe, {name: values.shape[-1] for name, values in query.items()})
+        model.to(self.session.device).calibrate(inputs for _, inputs, _ in self.batches(first, 4))
+        return model
 
     def batches(self, episodes: Iterable[Episode], size: int) -> Iterator[tuple[list[Episode], Inputs, Tensor | None]]:
         """Batches of episodes with their inputs and, in training alone, their targets."""

@@ -81,9 +81,9 @@ class Training:
                 reporter.note(f"Too few train images, so left out: {', '.join(self.pools.left_out)}.")
             experiment.prepare(self._views())
             experiment.release_encoders()
-            channels = experiment.channels(next(self.episodes()).query)
-            optimiser = Optimiser(experiment.model(channels), self.settings, self.steps, experiment.session.device)
-            first = self._resume(optimiser) if run.resume_state.is_file() else self._start(channels)
+            model = experiment.new_model(self.episodes())
+            optimiser = Optimiser(model, self.settings, self.steps, experiment.session.device)
+            first = self._resume(optimiser) if run.resume_state.is_file() else self._start(model.channels)
             write_text(run.log, "".join(json.dumps(line) + "\n" for line in run.metrics()[:first]))
             writer = (
                 stack.enter_context(writer_class(run.folder / "tensorboard", purge_step=first + 1))

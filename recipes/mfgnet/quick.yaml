@@ -1,9 +1,10 @@
 # A few minutes a fold on two cores, once the features are cached.
 # fss train --arch mfgnet --recipe quick --fold all
+arch: mfgnet
 extends: pascal
 features: cache
-resnet: {size: 241}
-mfgnet: {width: 64}
+resnet: {weights: a1_in1k, size: 449, stride: 16, high_block: first}
+mfgnet: {width: 64, standardise: true, prior_maps: true}
 train:
   epochs: 16
   max_episodes: 4000

@@ -1,5 +1,6 @@
 # A few minutes a fold on two cores, once the features are cached.
 # fss train --arch mtgnet --recipe quick --fold all
+arch: mtgnet
 extends: pascal
 data: {novel_images: keep}   # a small set cannot spare the images
 mtgnet: {dropout: 0}

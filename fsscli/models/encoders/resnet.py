@@ -4,10 +4,12 @@ from itertools import pairwise
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from fsscli.models.encoders.base import Features, normalise
+from fsscli.settings import ResNetSettings
 
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
@@ -25,11 +27,13 @@ def fold_batch_norms(model: nn.Module) -> None:
 
 
 class ResNetEncoder:
-    """Gives the ``low``, ``mid`` and ``high`` stages of a timm ResNet built with an output stride of 8."""
+    """Gives the ``low``, ``mid`` and ``high`` stages of a dilated timm ResNet, all on the grid of the last."""
 
-    def __init__(self, model: Any, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, model: Any, settings: ResNetSettings, device: torch.device, dtype: torch.dtype) -> None:
+        if settings.high_block == "first":
+            model.layer4 = model.layer4[:1]
         fold_batch_norms(model.eval())
-        self.dtype = dtype
+        self.dtype, self.cells = dtype, settings.size // settings.stride + 1
         self.model = model.to(device, dtype, memory_format=torch.channels_last)
 
     @torch.no_grad()
@@ -40,5 +44,6 @@ class ResNetEncoder:
         features = {}
         for name, stage in STAGES.items():
             x = getattr(model, stage)(x)
-            features[name] = x.permute(0, 2, 3, 1).float()
+            on_grid = x if x.shape[-1] == self.cells else F.avg_pool2d(x.float(), 3, 2, 1, count_include_pad=False)
+            features[name] = on_grid.permute(0, 2, 3, 1).float()
         return features

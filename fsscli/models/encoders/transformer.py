@@ -38,6 +38,7 @@ def attend_and_record(q: Tensor, k: Tensor, v: Tensor | None, total: Tensor) -> 
         total += weights.sum(1, dtype=total.dtype)
         return None if v is None else (weights @ v).transpose(1, 2).flatten(2)
     # One head at a time, so that its weights stay in the processor's cache.
+    q, k, v = q.contiguous(), k.contiguous(), None if v is None else v.contiguous()
     mixed, weights = q.new_empty(q.shape), q.new_empty(total.shape[1:])
     for image, head in np.ndindex(*q.shape[:2]):
         torch.softmax(torch.mm(q[image, head], k[image, head].T, out=weights), -1, out=weights)

@@ -1,29 +1,55 @@
 """MFGNet: three chained SRMs on a frozen ResNet, an ASPP, and a decoder guided by every level."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fsscli.models.base import Architecture, Inputs, Output
-from fsscli.models.mfgnet.modules import Aspp, GuidedStep, Separable, Srm
+from fsscli.models.mfgnet.modules import Aspp, GuidedStep, Separable, Srm, Standardise
 from fsscli.models.ops import best_cosine, coverage, drop_channels, foreground, masked_mean, min_max
 from fsscli.settings import Recipe
 
 LEVELS = ("high", "mid", "low")
 
 
+@dataclass(frozen=True)
+class Level:
+    query: Tensor  # [B, h, w, C] of unit length
+    support: Tensor  # [B, K, N, C]
+    shares: Tensor  # [B, K, N]
+
+    def prototype(self) -> Tensor:
+        """The pooled, masked support of Eq. 7: [B, C]."""
+        return F.normalize(masked_mean(self.support, self.shares), dim=-1).mean(1)
+
+    def similarity(self) -> Tensor:
+        """Eq. 4 and 5: each query cell's best cosine with the masked support, stretched to 0..1."""
+        best = best_cosine(self.query.flatten(1, 2), self.support, foreground(self.shares))
+        return min_max(best.float()).view(self.query.shape[:3])
+
+    def prototype_similarity(self) -> Tensor:
+        cosines = self.prototype()[:, None] @ self.query.flatten(1, 2).mT
+        return min_max(cosines.float()).view(self.query.shape[:3])
+
+
 class Mfgnet(Architecture):
     align_corners = True
-    prior_names = LEVELS
+    prior_names = (*LEVELS, *(f"{level}-prototype" for level in LEVELS))
 
     def __init__(self, recipe: Recipe, channels: dict[str, int]) -> None:
         super().__init__(recipe, channels)
         self.settings = settings = recipe.mfgnet
-        width = settings.width
-        self.reduce = nn.ModuleDict({level: nn.Linear(channels[f"resnet.{level}"], width) for level in LEVELS})
-        self.reduce_support = nn.Linear(channels["resnet.mid"], width)
+        width, widths = settings.width, {level: channels[f"resnet.{level}"] for level in LEVELS}
+        self.standardise = nn.ModuleDict(
+            {level: Standardise(widths[level]) if settings.standardise else nn.Identity() for level in LEVELS}
+        )
+        self.reduce = nn.ModuleDict({level: nn.Linear(widths[level], width) for level in LEVELS})
+        self.reduce_support = nn.Linear(widths["mid"], width)
         chain = [level for level in LEVELS if level in settings.srm_levels]
         self.srms = nn.ModuleDict({level: Srm(width, settings.srm, level != chain[0]) for level in chain})
-        self.aspp = Aspp(width, recipe.resnet.size // 8 + 1)
+        self.aspp = Aspp(width, recipe.resnet.size // recipe.resnet.stride + 1, 2 * len(chain) * settings.prior_maps)
         self.steps = nn.ModuleDict(
             {level: GuidedStep(width, settings.guide if level in settings.guide_levels else None) for level in LEVELS}
         )
@@ -33,23 +59,29 @@ class Mfgnet(Architecture):
     def features(recipe: Recipe) -> dict[str, tuple[str, ...]]:
         return {"resnet": LEVELS}
 
+    def calibrate(self, batches: Iterator[Inputs]) -> None:
+        for inputs in batches if self.settings.standardise else ():
+            for level, layer in self.standardise.items():
+                assert isinstance(layer, Standardise)
+                layer.observe(inputs.query[f"resnet.{level}"])
+
+    def _levels(self, inputs: Inputs) -> dict[str, Level]:
+        shares = coverage(inputs.support_masks, inputs.query["resnet.mid"].shape[1:3]).flatten(2)
+        return {
+            name: Level(
+                F.normalize(layer(inputs.query[f"resnet.{name}"]), dim=-1),
+                layer(inputs.support[f"resnet.{name}"]).flatten(2, 3),
+                shares,
+            )
+            for name, layer in self.standardise.items()
+        }
+
+    def _maps(self, levels: dict[str, Level], names: Sequence[str], with_prototypes: bool) -> dict[str, Tensor]:
+        maps = {name: levels[name].similarity() for name in names}
+        return maps | {f"{name}-prototype": levels[name].prototype_similarity() for name in names if with_prototypes}
+
     def priors(self, inputs: Inputs) -> dict[str, Tensor]:
-        return self._similarities(inputs, *self._prepare(inputs), LEVELS)
-
-    def _prepare(self, inputs: Inputs) -> tuple[dict[str, Tensor], Tensor]:
-        """Unit-length query features by level, and the supports' coverage [B, K, N]."""
-        query = {level: F.normalize(inputs.query[f"resnet.{level}"], dim=-1) for level in LEVELS}
-        return query, coverage(inputs.support_masks, query["mid"].shape[1:3]).flatten(2)
-
-    def _similarities(
-        self, inputs: Inputs, query: dict[str, Tensor], shares: Tensor, levels: tuple[str, ...]
-    ) -> dict[str, Tensor]:
-        """Eq. 4 and 5: each query cell's best cosine with the masked support, stretched to 0..1."""
-        mask, maps = foreground(shares), {}
-        for level in levels:
-            best = best_cosine(query[level].flatten(1, 2), inputs.support[f"resnet.{level}"].flatten(2, 3), mask)
-            maps[level] = min_max(best.float()).view(query[level].shape[:3])
-        return maps
+        return self._maps(self._levels(inputs), LEVELS, self.settings.prior_maps)
 
     def _reduce(self, layer: nn.Module, unit: Tensor) -> Tensor:
         """Narrow unit-length features, as if each channel had a root mean square of one."""
@@ -57,18 +89,18 @@ class Mfgnet(Architecture):
         return drop_channels(F.relu(x), self.settings.feature_dropout, self.training)
 
     def forward(self, inputs: Inputs) -> Output:
-        unit, shares = self._prepare(inputs)
-        similarities = self._similarities(inputs, unit, shares, tuple(self.srms))
-        query = {level: self._reduce(self.reduce[level], unit[level]) for level in LEVELS}
-        pooled = F.normalize(masked_mean(inputs.support["resnet.mid"].flatten(2, 3), shares), dim=-1).mean(1)
-        prototype = self._reduce(self.reduce_support, pooled[:, None, None])[:, 0, 0]
+        levels = self._levels(inputs)
+        maps = self._maps(levels, list(self.srms), self.settings.prior_maps)
+        query = {name: self._reduce(self.reduce[name], level.query) for name, level in levels.items()}
+        prototype = self._reduce(self.reduce_support, levels["mid"].prototype()[:, None, None])[:, 0, 0]
 
         reinforced = None
-        for level, srm in self.srms.items():  # Eq. 2
-            reinforced = srm(query[level], similarities[level], reinforced)
-        state = coarse = self.aspp(query["mid"] if reinforced is None else reinforced, prototype)
-        for level, step in self.steps.items():  # Eq. 3
-            state = step(state, query[level])
+        for name, srm in self.srms.items():  # Eq. 2
+            reinforced = srm(query[name], maps[name], reinforced)
+        joined = list(maps.values()) if self.settings.prior_maps else []
+        state = coarse = self.aspp(query["mid"] if reinforced is None else reinforced, prototype, joined)
+        for name, step in self.steps.items():  # Eq. 3
+            state = step(state, query[name])
         return Output(self.head(state)[..., 0], [self.auxiliary_head(coarse)[..., 0]] if self.training else [])
 
     def loss(self, output: Output, target: Tensor) -> Tensor:

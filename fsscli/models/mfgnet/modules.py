@@ -1,12 +1,35 @@
 """MFGNet's SRM, ASPP and guided decoder step. Tokens are [B, h, w, width]."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fsscli.models.ops import convolve, masked_mean
 
+MAP_GAIN = 10
 RATES = (6, 12, 18)  # on the 60-cell grid of a 473-pixel image
+
+
+class Standardise(nn.Module):
+    """Gives each channel mean 0 and variance 1 on the features that it has observed."""
+
+    sums: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("sums", torch.zeros(3, channels))  # of 1, x and x squared
+
+    def observe(self, x: Tensor) -> None:
+        rows = x.flatten(0, -2)
+        self.sums += torch.stack([torch.full_like(rows[0], len(rows)), rows.sum(0), rows.square().sum(0)])
+
+    def forward(self, x: Tensor) -> Tensor:
+        mean, square = self.sums[1:] / self.sums[0]
+        deviation = (square - mean**2).clamp_min(1e-12).sqrt()
+        gain = 1 / (deviation + 0.02 * deviation.mean())  # a channel that hardly ever fires must not blow up
+        return torch.addcmul(-mean * gain, x, gain)
 
 
 class Separable(nn.Module):
@@ -40,15 +63,17 @@ class Srm(nn.Module):
 class Aspp(nn.Module):
     """Eq. 7: atrous spatial pyramid pooling over the query's features and the support's prototype."""
 
-    def __init__(self, width: int, cells: int) -> None:
+    def __init__(self, width: int, cells: int, maps: int = 0) -> None:
         super().__init__()
-        self.join = nn.Linear(2 * width, width)
+        self.join = nn.Linear(2 * width + maps, width)
         self.point, self.pooled = nn.Linear(width, width), nn.Linear(width, width)
         self.atrous = nn.ModuleList(Separable(width, max(1, round(rate * cells / 60))) for rate in RATES)
         self.merge = nn.Linear((len(RATES) + 2) * width, width)
 
-    def forward(self, query: Tensor, prototype: Tensor) -> Tensor:
-        x = F.relu(self.join(torch.cat([query, prototype[:, None, None].expand_as(query)], -1)))
+    def forward(self, query: Tensor, prototype: Tensor, maps: Sequence[Tensor] = ()) -> Tensor:
+        """``maps`` [B, h, w] in 0..1 join the input, scaled so that a few of them weigh as much as the features."""
+        scaled = [(values[..., None] - 0.5) * MAP_GAIN for values in maps]
+        x = F.relu(self.join(torch.cat([query, prototype[:, None, None].expand_as(query), *scaled], -1)))
         whole = F.relu(self.pooled(x.mean((1, 2), keepdim=True))).expand_as(x)
         return F.relu(self.merge(torch.cat([F.relu(self.point(x)), *(branch(x) for branch in self.atrous), whole], -1)))
 

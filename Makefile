@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+DEMO := fss-work/demo
+# The demo always uses the built-in shapes set, whatever FSS_DATA says.
+FSS := FSS_DATA= FSS_WORKDIR=$(DEMO) $(BIN)/fss
+
+.PHONY: setup test lint demo
+
+setup: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+test: setup
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+demo: setup
+	$(FSS) prompts build
+	$(FSS) cache-features
+	$(FSS) train --arch mtgnet --fold 2
+	$(FSS) evaluate --arch mtgnet --fold 2 --picture $(DEMO)/predictions.png
+	$(FSS) ablate --tau 0.5:0.9:0.2 --fold 2 --reuse "$$($(FSS) train --fold 2 --json | $(BIN)/python -c \
+		'import json, sys; print(json.load(sys.stdin)["runs"][0])')"
+	@echo "The picture of predictions is $(DEMO)/predictions.png"

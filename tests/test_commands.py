@@ -1,0 +1,173 @@
+"""The commands, through their flags and their JSON."""
+
+import csv
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from fsscli.grid import load_grid
+from fsscli.workflows import bench
+from fsscli.yamlfile import shipped
+
+
+@pytest.fixture
+def on_voc(voc_template, monkeypatch):
+    monkeypatch.setenv("FSS_DATA", str(voc_template.parent))
+
+
+def test_help_does_not_import_torch():
+    script = "import sys\nfrom fsscli.cli.main import main\ntry: main(['--help'])\nfinally: print(sorted(sys.modules))"
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert "cache-features" in printed
+    assert "'torch'" not in printed
+    assert "'numpy'" not in printed
+
+
+@pytest.mark.parametrize("data", ["shapes", "voc"])
+def test_the_main_job(fss, request, data):
+    if data == "voc":
+        request.getfixturevalue("on_voc")
+    built = fss("prompts", "build")
+    assert ("shapes" in built.err.splitlines()[0]) == ("shapes" in built.out) == (data == "shapes")
+    cached = fss("cache-features", "--json").json
+    assert min(cached["encoded"], cached["bytes"], cached["seconds"]) > 0 == cached["reused"]
+    trained = fss("train", "--arch", "mtgnet", "--fold", 2, "--json").json
+    assert trained["episodes"] == 8
+    assert {"model.safetensors", "recipe.yaml", "metrics.jsonl"} <= {
+        path.name for path in Path(trained["runs"][0]).iterdir()
+    }
+    scored = fss("evaluate", "--arch", "mtgnet", "--fold", 2, "--json").json
+    assert (scored["episodes"], scored["folds"][0]["fold"]) == (24, 2)
+    assert ("triangle" if data == "shapes" else "person") in scored["folds"][0]["per_class"]
+    assert fss("evaluate", trained["runs"][0], "--json").json["miou"] == scored["miou"]
+    assert fss("evaluate", "--fold", 2, "--shots", 5, "--json").json["shots"] == 5
+    assert fss("evaluate", "--fold", 2, "--json", tiny=False).json["folds"][0]["recipe"]["clip"]["size"] == 64
+
+    cells = fss("ablate", "--tau", "0.3:0.9", "--json").json["cells"]
+    assert [cell["settings"] for cell in cells] == [{"mtgnet.tau": tau / 10} for tau in range(3, 10)]
+    assert len({cell["runs"][0] for cell in cells}) == 7
+    again = fss("ablate", "--tau", "0.3:0.9", "--json")
+    assert (again.json["cells"], again.err.count(" done"), again.err.count("Scoring")) == (cells, 7, 0)
+    assert fss("cache-features", "--json").json["encoded"] == 0
+
+
+@pytest.mark.usefixtures("on_voc")
+class TestWithVoc:
+    def test_evaluate_without_a_run_names_a_line_that_works(self, fss):
+        line = fss("evaluate", "--arch", "mfgnet", "--fold", 1, "--recipe", "quick").error.splitlines()[1]
+        assert fss(*shlex.split(line)[1:], tiny=False).code == 0
+        assert fss("evaluate", "--arch", "mfgnet", "--fold", 1, "--recipe", "quick").code == 0
+
+    def test_evaluate_never_guesses_between_runs(self, fss):
+        runs = [fss("train", "--set", f"train.lr={rate}", "--json").json["runs"][0] for rate in (0.1, 0.2)]
+        assert all(Path(run).parent.name in fss("evaluate").error for run in runs)
+        assert runs[1].endswith(fss("evaluate", "--set", "train.lr=0.2", "--json").json["folds"][0]["run"])
+
+    def test_all_folds_with_a_picture_and_the_episodes(self, fss):
+        runs = fss("train", "--fold", "all", "--json").json["runs"]
+        found = fss("evaluate", Path(runs[0]).parent, "--picture", "p.png", "--save-episodes", "e.csv", "--json").json
+        assert found["miou"] == pytest.approx(sum(fold["miou"] for fold in found["folds"]) / 4)
+        assert "NOT" not in str(found["notes"])
+        assert Image.open("p.png").height > 1000
+        rows = list(csv.DictReader(Path("e.csv").read_text().splitlines()))
+        assert len(rows) == found["episodes"] == 96
+        assert all(row["query"] != row["supports"] for row in rows)
+
+    def test_a_checkpoint_is_labelled_or_refused_where_it_does_not_fit(self, fss, tmp_path):
+        run, other = (Path(run) for run in fss("train", "--fold", "0,1", "--json").json["runs"])
+        assert "NOT a few-shot score: the model trained on bus" in fss("evaluate", run, "--fold", 1).out
+        assert "not mfgnet" in fss("evaluate", run, "--arch", "mfgnet").error
+        assert "clip.size=32" in fss("evaluate", run, "--set", "clip.size=32").error
+        (tmp_path / "w.safetensors").write_bytes(b"other")
+        assert "other clip weights" in fss("evaluate", run, "--set", "clip.weights=w.safetensors").error
+        (run / "model.safetensors").write_bytes((other / "model.safetensors").read_bytes())
+        assert "belongs to the run" in fss("evaluate", run).error
+        (other / "model.safetensors").write_bytes((other / "model.safetensors").read_bytes()[:-1] + b"\x01")
+        assert "damaged" in fss("evaluate", other).error
+        (run / "run.json").write_text(json.dumps({"format": "fss-run", "version": 99}))
+        assert "run format 99" in fss("evaluate", run).error
+
+    def test_reuse_scores_one_checkpoint_where_no_training_is_needed(self, fss):
+        (run,) = fss("train", "--fold", 3, "--json").json["runs"]
+        found = fss("ablate", "--tau", "0.2,0.73", "--vary", "mtgnet.text=single,multi", "--reuse", run, "--json").json
+        assert [cell["runs"] for cell in found["cells"]] == [[run]] * 4
+        assert found["cells"][3]["miou"] == fss("evaluate", run, "--json").json["miou"]
+        assert sorted(Path(file).name for file in found["files"]) == ["plot.png", "table.csv", "table.md", "table.tex"]
+        assert "needs a run trained with it" in fss("ablate", "--vary", "train.lr=0.1,0.2", "--reuse", run).error
+
+    @pytest.mark.parametrize("name", sorted(path.stem for path in (shipped("recipes") / "grids").iterdir()))
+    def test_every_named_grid_runs(self, fss, name):
+        grid = load_grid(name)
+        found = fss(
+            "ablate", "--grid", name, "--set", "train.max_episodes=4", "--seeds", 1, "--episodes", 30, "--json"
+        ).json
+        assert [cell["name"] for cell in found["cells"]] == [cell.name for cell in grid.cells]
+        assert [row["interval"] is None for row in found["rows"]].count(True) == max(1, len(grid.classes))
+        assert all(row["paper"] for row in found["rows"]) == ("table" in name)
+        assert len({cell["runs"][0] for cell in found["cells"]}) == (1 if name == "mtgnet-table6" else len(grid.cells))
+
+    @pytest.mark.parametrize(
+        ("line", "words"),
+        [
+            ("train --fold 4", "--fold 4 is not a fold"),
+            ("train --data missing", "missing is not a folder"),
+            ("train --data .", "no known layout"),
+            ("train --arch mtg", "Did you mean mtgnet"),
+            ("train --recipe quik", "Did you mean quick"),
+            ("train --set train.lrr=1", "Did you mean train.lr"),
+            ("train --set train.lr", "KEY=VALUE"),
+            ("train --set clip.size=60", "Use 56 or 64"),
+            ("train --set prompts=nothing.yaml", "no prompt file"),
+            ("train --shots 0", "train.shots=0"),
+            ("train --shots 8 --fold all", "need 9 train images"),
+            ("train --device cuda:99", "--device cuda:99"),
+            ("train --device tpu", "--device tpu"),
+            ("evaluate nowhere", "not a run folder"),
+            ("evaluate --prior best", "no prior called best"),
+            ("evaluate --picture a.txt", "ends in .png"),
+            ("ablate", "Say what to ablate"),
+            ("ablate --tau 0.5:1.2", "mtgnet.tau=1.1"),
+            ("ablate --tau 0.5,0.6 --arch mfgnet", "does not read mtgnet.tau"),
+            ("ablate --vary eval.shots=1,8", "need 9 val images"),
+            ("ablate --tau 0:1:0.01 --vary train.seed=1,2,3", "303 cells"),
+            ("ablate --grid table3", "no grid called table3"),
+            ("ablate --grid mtgnet-table6 --fold 0", "This grid scores train"),
+            ("prompts show unicorn", "no class unicorn"),
+        ],
+    )
+    def test_bad_input_gets_one_error_before_any_long_work(self, fss, line, words):
+        assert words in fss(*line.split(), "--json").error
+        assert not list(Path().glob("fss-work/cache")) + list(Path().glob("fss-work/runs"))
+
+    def test_prompts_show_and_plot(self, fss):
+        assert "a train's locomotive" in fss("prompts", "show", "Train").out
+        Path("mine.yaml").write_text("classes: {cat: [same words], dog: [a dog, a puppy, same words]}")
+        found = fss("prompts", "plot", "--set", "prompts=mine.yaml", "--json").json
+        assert ("dog", "same words", "cat") in [(c["name"], c["description"], c["rival"]) for c in found["collisions"]]
+        assert Image.open(found["plot"]).width > 500
+
+    def test_data_check(self, fss):
+        found = fss("data", "check", "--json").json
+        assert (found["complete"], found["problems"]) == (False, [])
+        assert found["classes"][7] == {"label": 8, "name": "cat", "fold": 1, "train_pool": 8, "val_pool": 8}
+
+
+def test_bench_times_every_stage(fss, monkeypatch):
+    monkeypatch.setitem(bench.EPISODES, "cpu", 8)
+    found = fss("bench", "--rounds", 1, "--device", "cpu", "--json").json
+    assert list(found["stages"]) == ["encode", "train", "evaluate 1-shot", "evaluate 5-shot", "start-up"]
+    assert all(stage["y"] > 0 for stage in found["stages"].values())
+    assert found["cache_bytes_per_view"] > 64 * (16 + 32)
+
+
+def test_real_clip_finds_real_objects(fss, real_data, monkeypatch):
+    """A few images of each class, at CLIP's own size. Marking every pixel scores about 20."""
+    monkeypatch.setattr("fsscli.workflows.evaluate.BASE_EPISODES", 15)
+    flags = ["--set", "clip.size=224", "--recipe", "quick", "--data", real_data / "VOCdevkit"]
+    flags += ["--fold", 1, "--seeds", 1, "--episodes", 25]
+    assert fss("evaluate", "--prior", "acc", *flags, "--json", tiny=False).json["miou"] > 45

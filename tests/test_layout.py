@@ -1,0 +1,35 @@
+"""Imports point one way."""
+
+import ast
+from pathlib import Path
+
+import fsscli
+
+LAYERS = [
+    {"__main__"},
+    {"cli"},
+    {"workflows"},
+    {"report"},
+    {"store"},
+    {"data", "models", "grid", "recipe"},
+    {"yamlfile", "metrics", "devices"},
+    {"settings", "errors", "progress", "__init__", "__version__"},
+]
+DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from (f"{prefix}{alias.name}".split(".") for alias in node.names)
+
+
+def test_imports_point_downwards_and_only_the_cli_prints():
+    package = Path(fsscli.__file__).parent
+    for path in package.rglob("*.py"):
+        own = path.relative_to(package).with_suffix("").parts[0]
+        for first, *rest in imports(path):
+            if first == "fsscli":
+                assert rest[0] == own or DEPTH[rest[0]] > DEPTH[own], f"{path} imports {rest}"
+            assert first not in ("typer", "rich") or own == "cli", f"{path} imports {first}"

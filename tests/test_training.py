@@ -1,0 +1,144 @@
+"""Training: determinism, resuming, and what it may see."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import torch
+from conftest import LEARNING, TINY_FLAGS, save_mask, tiny_recipe
+from torch.testing import assert_close
+
+from fsscli.data.images import read_labels
+from fsscli.errors import FssError
+from fsscli.workflows.evaluate import Evaluation
+from fsscli.workflows.experiment import Experiment
+from fsscli.workflows.optimiser import Optimiser
+from fsscli.workflows.session import Session
+from fsscli.workflows.train import Training
+
+
+def training(session, arch="mtgnet", fold=0, **changes):
+    return Training(Experiment(session, tiny_recipe(session, arch, **changes), training=True), fold)
+
+
+def weights(run):
+    return run.load(run.weights)[0]
+
+
+def before_step(monkeypatch, number, action):
+    step = Optimiser.step
+
+    def patched(self, current, inputs, target):
+        if current == number:
+            action(self)
+        return step(self, current, inputs, target)
+
+    monkeypatch.setattr(Optimiser, "step", patched)
+
+
+@pytest.mark.parametrize("arch", ["mtgnet", "mfgnet"])
+def test_a_model_learns(session, arch):
+    job = training(session, arch, **LEARNING)
+    run = job.train().run
+    losses = [line["loss"] for line in run.metrics()]
+    assert np.mean(losses[-15:]) < 0.8 * np.mean(losses[:5])
+    # On the test classes. Marking every pixel scores 13.
+    assert Evaluation(Experiment(session, job.experiment.recipe), 0, run).score().scores.miou > 25
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"arch": "mfgnet", "train__optimizer": "sgd"}, {"features": "live", "runtime__workers": 1}]
+)
+def test_ctrl_c_saves_and_resuming_gives_the_same_bits(session, tmp_path, monkeypatch, changes):
+    changes = changes | {"train__max_episodes": 48, "mtgnet__dropout": 0.1}
+    whole = training(Session(tmp_path / "other", session.reader.root, "cpu"), **changes).train().run
+    with monkeypatch.context() as patch:
+        before_step(patch, 8, lambda _: signal.raise_signal(signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt):
+            training(session, **changes).train()
+    resumed = training(session, **changes).train()
+    assert resumed.episodes == 12
+    assert_close(weights(resumed.run), weights(whole), atol=0, rtol=0)
+    assert resumed.run.metrics() == whole.metrics()
+    assert not resumed.run.resume_state.exists()
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_killed_process_resumes(voc, fss, tmp_path, number):
+    flags = ["--data", str(voc), "--device", "cpu", "--set", "train.max_episodes=120", "--json"]
+    command = [sys.executable, "-m", "fsscli", "train", *TINY_FLAGS, *flags, "--set", "runtime.checkpoint_seconds=0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not any(tmp_path.glob("fss-work/runs/*/*/resume.safetensors")):
+            time.sleep(0.01)
+        os.kill(process.pid, number)
+        assert "Traceback" not in process.communicate()[1]
+    resumed, whole = fss("train", *flags).json, fss("train", *flags, "--workdir", "other").json
+    assert 0 < resumed["episodes"] < whole["episodes"]
+    for name in ("model.safetensors", "metrics.jsonl"):
+        first, second = ((tmp_path / found["runs"][0] / name).read_bytes() for found in (resumed, whole))
+        assert first == second
+
+
+def test_a_finished_run_is_never_overwritten(session):
+    run = training(session).train().run
+    written = run.weights.stat().st_mtime_ns
+    assert training(session, eval__seeds=7, runtime__workers=1).train().episodes == 0
+    assert training(session, train__lr=0.01).train().run != run
+    assert run.weights.stat().st_mtime_ns == written
+
+
+def test_the_logged_rate_is_the_poly_schedule(session):
+    run = training(session, train__max_episodes=20, train__warmup=0, train__lr=0.002).train().run
+    assert [line["lr"] for line in run.metrics()] == pytest.approx([0.002 * (1 - n / 5) ** 0.9 for n in range(5)])
+
+
+def test_labels_of_test_classes_never_shape_the_weights(session, voc, tmp_path):
+    before = training(session, fold=1).train().run
+    for path in (voc / "SegmentationClass").iterdir():
+        labels = read_labels(path)
+        save_mask(np.where(((labels > 5) & (labels <= 10)) | path.name.startswith("val"), 0, labels), path)
+    after = training(Session(tmp_path / "other", voc, "cpu"), fold=1).train().run
+    assert_close(weights(after), weights(before), atol=0, rtol=0)
+    assert len(after.facts["trained_classes"]) == 15
+    assert "bus" not in after.facts["trained_classes"]
+
+
+def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(session, monkeypatch):
+    before_step(monkeypatch, 2, lambda optimiser: next(optimiser.model.parameters()).data.fill_(torch.nan))
+    job = training(session, train__max_episodes=20, runtime__checkpoint_seconds=0)
+    with pytest.raises(FssError, match="finite by step 3"):
+        job.train()
+    tensors, header = job.run.load(job.run.resume_state)
+    assert (header["step"], job.run.finished) == (2, False)
+    assert all(tensor.isfinite().all() for tensor in tensors.values())
+
+
+def test_bfloat16_trains_like_float32(session):
+    runs = [training(session, train__precision=precision).train().run for precision in ("float32", "bfloat16")]
+    exact, rough = ([line["loss"] for line in run.metrics()] for run in runs)
+    assert rough == pytest.approx(exact, rel=0.05)
+    assert rough != exact
+
+
+def test_tensorboard_gets_the_log(session):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    run = training(session).train(tensorboard=True).run
+    events = EventAccumulator(str(run.folder / "tensorboard")).Reload().Scalars("loss")
+    assert [event.value for event in events] == pytest.approx([line["loss"] for line in run.metrics()])
+    assert json.loads((run.folder / "run.json").read_text())["format"] == "fss-run"
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+@pytest.mark.parametrize("arch", ["mtgnet", "mfgnet"])
+def test_cuda_trains_and_scores_like_the_cpu(session, tmp_path, arch):
+    gpu = Session(tmp_path / "gpu", session.reader.root, "cuda")
+    job = training(gpu, arch, **LEARNING, train__precision="auto")
+    run, recipe = job.train().run, job.experiment.recipe
+    scores = [Evaluation(Experiment(side, recipe), 0, run).score().scores.miou for side in (gpu, session)]
+    assert scores[0] == pytest.approx(scores[1], abs=2)
