@@ -84,6 +84,8 @@ class TrainSettings(Section):
     weight_decay: Annotated[float, Field(ge=0)] = 0.01
     poly_power: Annotated[float, Field(ge=0)] = 0.9
     warmup: Share = 0.0
+    dice: Annotated[float, Field(ge=0)] = 0.0
+    balance: bool = False
     clip_norm: Positive | None = None
     views: Annotated[int, Field(ge=1, le=64)] = 2
     precision: Literal["auto", "float32", "bfloat16"] = "auto"

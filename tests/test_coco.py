@@ -10,7 +10,7 @@ from PIL import Image
 from pycocotools import mask as rle
 from pycocotools.coco import COCO
 
-from fsscli.data.coco import instance_mask
+from fsscli.data.coco import paint
 from fsscli.data.folds import novel_labels
 from fsscli.errors import FssError
 from fsscli.settings import DataSettings
@@ -61,7 +61,9 @@ def test_polygons_crowds_and_overlaps(tmp_path, year):
 @given(arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=40)))
 def test_compressed_rle_matches_pycocotools(mask):
     encoded = rle.encode(np.asfortranarray(mask, np.uint8))
-    assert np.array_equal(instance_mask(encoded | {"counts": encoded["counts"].decode()}, *mask.shape), mask)
+    labels = np.full(mask.shape, 2, np.uint8, order="F")
+    paint(labels, encoded | {"counts": encoded["counts"].decode()}, 7)
+    assert np.array_equal(labels, np.where(mask, 7, 2))
 
 
 @pytest.mark.parametrize(

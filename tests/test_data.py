@@ -172,3 +172,11 @@ def test_other_modes_give_the_same_rgb(tmp_path):
     for image in modes:
         image.save(tmp_path / "a.tiff")
         assert np.array_equal(read_image(tmp_path / "a.tiff"), grey.convert("RGB"))
+
+
+def test_balanced_training_draws_every_class_equally_often(dataset):
+    pools = episode_pools(dataset, 0, "train", SMALL, 1)
+    episodes = list(islice(episode_stream(dataset, pools, 1, 0, range(2), balance=True), len(pools.queries)))
+    assert np.ptp(np.bincount([episode.label for episode in episodes])[6:]) <= 1
+    assert all(episode.query.image in pools.images[episode.label] for episode in episodes)
+    assert {episode.query.number for episode in episodes} == {0, 1}

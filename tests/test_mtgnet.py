@@ -14,7 +14,7 @@ from fsscli.models.mtgnet.decoder import Decoder, Parse, distillation_loss
 from fsscli.models.mtgnet.model import Mtgnet
 from fsscli.models.mtgnet.transformer import Matching, SelfAttention
 from fsscli.models.ops import coverage, foreground
-from fsscli.settings import MtgnetSettings, Recipe
+from fsscli.settings import MtgnetSettings, Recipe, TrainSettings
 
 seeds = st.integers(0, 10_000)
 
@@ -196,3 +196,11 @@ def test_a_single_pixel_keeps_a_foreground_cell(grid):
     mask[..., 40, 3] = True
     assert_close(coverage(mask, grid), F.adaptive_avg_pool2d(mask.float(), grid))
     assert foreground(coverage(mask, grid).flatten(2)).sum() == 1
+
+
+def test_the_dice_term():
+    plain, mixed = (Mtgnet(Recipe(train=TrainSettings(dice=weight)), {"clip.mid": 4}) for weight in (0, 2))
+    logits, target = torch.randn(2, 5, 5), torch.tensor([0, 1, 255], dtype=torch.uint8)[torch.randint(3, (2, 5, 5))]
+    pairs = [(x[t != 255].sigmoid(), t[t != 255]) for x, t in zip(logits, target, strict=True)]
+    dice = sum(1 - (2 * (p * t).sum() + 1) / (p.sum() + t.sum() + 1) for p, t in pairs) / 2
+    assert_close(mixed.mask_loss(logits, target), plain.mask_loss(logits, target) + 2 * dice)

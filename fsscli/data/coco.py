@@ -6,7 +6,6 @@ as background, and where instances overlap, the later annotation in the file win
 
 import contextlib
 import json
-import warnings
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -50,21 +49,21 @@ def _run_lengths(text: str) -> list[int]:
     return counts
 
 
-def instance_mask(shape: Any, height: int, width: int) -> Labels:
-    """Polygons, or RLE with its counts as a list or as text, as a 0/1 map."""
-    if isinstance(shape, dict):
-        # pycocotools does not check that the runs fill the image, and would return stray memory.
-        counts = np.array(
-            _run_lengths(shape["counts"]) if isinstance(shape["counts"], str) else shape["counts"], np.int64
-        )
-        if list(shape["size"]) != [height, width] or counts.sum() != height * width:
-            raise ValueError(f"its RLE does not cover {width} x {height} pixels")
-        return np.repeat((np.arange(len(counts)) % 2).astype(np.uint8), counts).reshape(width, height).T
-    if not all(polygon.ndim == 1 and np.abs(polygon).max() <= 10 * max(height, width) for polygon in shape):
-        raise ValueError("a polygon is not a flat list of coordinates near the image")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # pycocotools predates NumPy 2's copy keyword
-        return np.asarray(rle.decode(rle.merge(rle.frPyObjects(shape, height, width))))
+def paint(labels: Labels, shape: Any, label: int) -> None:
+    """Draw polygons, or RLE with its counts as a list or as text, onto a column-major label map."""
+    height, width = labels.shape
+    if not isinstance(shape, dict):
+        if not all(polygon.ndim == 1 and np.abs(polygon).max() <= 10 * max(height, width) for polygon in shape):
+            raise ValueError("a polygon is not a flat list of coordinates near the image")
+        merged = rle.merge(rle.frPyObjects([polygon.tolist() for polygon in shape], height, width))
+        shape = merged | {"counts": merged["counts"].decode()}
+    # pycocotools' own decoder walks the whole image for each instance, and does not check that the runs fill it.
+    counts = np.array(_run_lengths(shape["counts"]) if isinstance(shape["counts"], str) else shape["counts"], np.int64)
+    if list(shape["size"]) != [height, width] or counts.sum() != height * width or counts.min() < 0:
+        raise ValueError(f"its RLE does not cover {width} x {height} pixels")
+    inner = counts[1 : len(counts) - len(counts) % 2]  # from the first run of the object to its last
+    inside = np.repeat(np.arange(len(inner)) % 2 == 0, inner)
+    np.copyto(labels.ravel("F")[counts[0] : counts[0] + len(inside)], np.uint8(label), where=inside)
 
 
 class CocoReader:
@@ -146,8 +145,7 @@ def _draw(path: Path, instances: list[dict[str, Any]], label_of: dict[int, int],
         try:
             if instance.get("category_id") not in label_of:
                 raise ValueError(f"category {instance.get('category_id')} is not listed")
-            inside = instance_mask(instance["shape"], height, width).view(bool)
-            np.copyto(labels, np.uint8(label_of[instance["category_id"]]), where=inside)
+            paint(labels, instance["shape"], label_of[instance["category_id"]])
         except MALFORMED as error:
             raise FssError(f"{path.name}, annotation {instance.get('id')}: {error}. Correct or remove it.") from error
     return labels

@@ -21,18 +21,33 @@ class Episode(NamedTuple):
     supports: tuple[View, ...]  # sorted, since their order never matters
 
 
-def _one_pass(dataset: Dataset, pools: Pools, shots: int, views: range, seed: list[int]) -> Iterator[Episode]:
-    """Each query once, shuffled, with one of the classes that it shows, however small."""
+def _questions(
+    dataset: Dataset, pools: Pools, random: np.random.RandomState, balance: bool
+) -> Iterator[tuple[int, int]]:
+    """Queries with their classes: each query once, shuffled, with one of the classes that it shows, however small.
+
+    With ``balance``, as many pairs, but every class equally often and from its pool.
+    """
+    labels = np.array(list(pools.images))
+    if balance:
+        for label in random.permutation(np.resize(random.permutation(labels), len(pools.queries))).tolist():
+            yield pools.images[label][int(random.rand() * len(pools.images[label]))], label
+        return
+    for query in random.permutation(pools.queries).tolist():
+        present = labels[dataset.areas[query, labels] > 0]
+        yield query, int(present[int(random.rand() * len(present))])
+
+
+def _one_pass(
+    dataset: Dataset, pools: Pools, shots: int, views: range, seed: list[int], balance: bool
+) -> Iterator[Episode]:
     # Two streams, so that queries and classes are the same for every K. RandomState never changes.
     queries, others = np.random.RandomState([*seed, 0]), np.random.RandomState([*seed, 1])
-    labels = np.array(list(pools.images))
 
     def view(image: int) -> View:
         return View(image, views[int(others.rand() * len(views))])
 
-    for query in queries.permutation(pools.queries).tolist():
-        present = labels[dataset.areas[query, labels] > 0]
-        label = int(present[int(queries.rand() * len(present))])
+    for query, label in _questions(dataset, pools, queries, balance):
         pool, chosen = pools.images[label], set[int]()
         while len(chosen) < shots:
             chosen |= {pool[int(others.rand() * len(pool))]} - {query}
@@ -40,9 +55,15 @@ def _one_pass(dataset: Dataset, pools: Pools, shots: int, views: range, seed: li
 
 
 def episode_stream(
-    dataset: Dataset, pools: Pools, shots: int, seed: int, views: range = range(1), start: int = 0
+    dataset: Dataset,
+    pools: Pools,
+    shots: int,
+    seed: int,
+    views: range = range(1),
+    start: int = 0,
+    balance: bool = False,
 ) -> Iterator[Episode]:
     """Endless passes over the queries, from the episode numbered ``start``."""
     first, skip = divmod(start, len(pools.queries))
-    passes = (_one_pass(dataset, pools, shots, views, [seed, number]) for number in count(first))
+    passes = (_one_pass(dataset, pools, shots, views, [seed, number], balance) for number in count(first))
     return islice((episode for one_pass in passes for episode in one_pass), skip, None)

@@ -43,7 +43,7 @@ class Architecture(nn.Module):
     def __init__(self, recipe: Recipe, channels: dict[str, int]) -> None:
         """``channels`` gives the width of each feature."""
         super().__init__()
-        self.channels = channels
+        self.channels, self.dice = channels, recipe.train.dice
 
     @staticmethod
     def features(recipe: Recipe) -> dict[str, tuple[str, ...]]:
@@ -77,8 +77,8 @@ class Architecture(nn.Module):
         """[B, h, w] to [B, *size]."""
         return F.interpolate(maps[:, None].float(), size, mode="bilinear", align_corners=self.align_corners)[:, 0]
 
-    def cross_entropy(self, logits: Tensor, target: Tensor) -> Tensor:
-        """The mean over pixels that are not ignored, at the target's size; 0 if there are none."""
+    def mask_loss(self, logits: Tensor, target: Tensor) -> Tensor:
+        """Cross-entropy plus ``train.dice`` times the Dice loss, at the target's size and without ignored pixels."""
         # Bilinear resizing is linear along each axis, and two matrix products differentiate much faster.
         rows, columns = (
             F.interpolate(
@@ -88,4 +88,9 @@ class Architecture(nn.Module):
         )
         scores = rows.T @ (logits.float() @ columns)
         sign, counted = 1 - 2 * target.float(), target != IGNORE
-        return (F.softplus(scores * sign) * counted).sum() / counted.sum().clamp_min(1)
+        entropy = (F.softplus(scores * sign) * counted).sum() / counted.sum().clamp_min(1)
+        if not self.dice:
+            return entropy
+        marked, inside = scores.sigmoid() * counted, (target == 1).float()
+        overlap = (2 * (marked * inside).sum((1, 2)) + 1) / (marked.sum((1, 2)) + inside.sum((1, 2)) + 1)
+        return entropy + self.dice * (1 - overlap).mean()

@@ -132,7 +132,7 @@ class Experiment:
                 vars(source).pop("encoder", None)
 
     def new_model(self, episodes: Iterable[Episode]) -> Architecture:
-        """An untrained model, the same for the same ``train.seed``, calibrated on the first of these prepared episodes."""
+        """An untrained model, the same for the same ``train.seed``, calibrated on these prepared episodes."""
         first = list(islice(episodes, CALIBRATION_EPISODES))
         query = next(self.batches(first[:1], 1))[1].query
         torch.manual_seed(self.recipe.train.seed)

@@ -55,7 +55,9 @@ class Training:
         live = self.experiment.recipe.features == "live"
         views = range(PLAIN_VIEWS, 2**31) if live else range(settings.views)
         start = first_step * settings.batch_size
-        stream = episode_stream(self.experiment.dataset, self.pools, settings.shots, settings.seed, views, start)
+        stream = episode_stream(
+            self.experiment.dataset, self.pools, settings.shots, settings.seed, views, start, settings.balance
+        )
         return islice(stream, self.steps * settings.batch_size - start)
 
     def _views(self) -> set[View]:

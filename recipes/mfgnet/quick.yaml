@@ -6,10 +6,12 @@ features: cache
 resnet: {weights: a1_in1k, size: 449, stride: 16, high_block: first}
 mfgnet: {width: 64, standardise: true, prior_maps: true}
 train:
-  epochs: 16
-  max_episodes: 4000
+  epochs: 12
+  max_episodes: 2800
   optimizer: adamw
   lr: 1e-3
   weight_decay: 0.01
   warmup: 0.05
   clip_norm: 1
+  dice: 1
+  balance: true

@@ -5,9 +5,12 @@ extends: pascal
 data: {novel_images: keep}   # a small set cannot spare the images
 mtgnet: {dropout: 0}
 train:
-  epochs: 16
-  max_episodes: 4000
+  epochs: 12
+  max_episodes: 2800
+  batch_size: 4
   lr: 1e-3
   input_lr: 1e-3
   warmup: 0.05
   clip_norm: 1
+  dice: 1
+  balance: true

@@ -105,5 +105,5 @@ class Mfgnet(Architecture):
 
     def loss(self, output: Output, target: Tensor) -> Tensor:
         """Eq. 9."""
-        auxiliary = sum(self.cross_entropy(logits, target) for logits in output.auxiliary)
-        return self.cross_entropy(output.logits, target) + self.settings.auxiliary * auxiliary
+        auxiliary = sum(self.mask_loss(logits, target) for logits in output.auxiliary)
+        return self.mask_loss(output.logits, target) + self.settings.auxiliary * auxiliary

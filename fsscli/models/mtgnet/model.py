@@ -83,4 +83,4 @@ class Mtgnet(Architecture):
     def loss(self, output: Output, target: Tensor) -> Tensor:
         """Eq. 18, plus HDMNet's distillation."""
         distillation = distillation_loss(output.auxiliary, target)
-        return self.cross_entropy(output.logits, target) + self.settings.distillation * distillation
+        return self.mask_loss(output.logits, target) + self.settings.distillation * distillation
