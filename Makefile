@@ -27,6 +27,5 @@ demo: setup
 	$(FSS) cache-features
 	$(FSS) train --arch mtgnet --fold 2
 	$(FSS) evaluate --arch mtgnet --fold 2 --picture $(DEMO)/predictions.png
-	$(FSS) ablate --tau 0.5:0.9:0.2 --fold 2 --reuse "$$($(FSS) train --fold 2 --json | $(BIN)/python -c \
-		'import json, sys; print(json.load(sys.stdin)["runs"][0])')"
+	$(FSS) ablate --tau 0.5:0.9:0.2 --fold 2 --reuse "$$(ls -dt $(DEMO)/runs/mtgnet-*/fold2 | head -n 1)"
 	@echo "The picture of predictions is $(DEMO)/predictions.png"

@@ -10,6 +10,6 @@ class FssError(Exception):
 
 def suggest(name: str, choices: Iterable[str]) -> str:
     """A sentence that names the nearest choice, or all of them when none is near."""
-    options = sorted(choices)
-    nearest = difflib.get_close_matches(name, options, n=1)
-    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(options)}."
+    options = {choice.casefold(): choice for choice in sorted(choices)}
+    nearest = difflib.get_close_matches(name.casefold(), options, n=1)
+    return f"Did you mean {options[nearest[0]]}?" if nearest else f"Choose from: {', '.join(options.values())}."

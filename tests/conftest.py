@@ -59,9 +59,11 @@ def clean_environment(monkeypatch, tmp_path):
     monkeypatch.delenv("FSS_DATA", raising=False)
     monkeypatch.delenv("FSS_WORKDIR", raising=False)
     monkeypatch.chdir(tmp_path)
-    handler = signal.getsignal(signal.SIGTERM)
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for its background jobs
     yield
-    signal.signal(signal.SIGTERM, handler)
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
 
 
 @pytest.fixture(scope="session")

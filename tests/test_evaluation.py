@@ -26,7 +26,8 @@ def run(request, voc_template, tmp_path_factory):
 
 
 def evaluation(session, run, **changes):
-    return Evaluation(Experiment(session, tiny_recipe(session, run.recipe.arch, **LEARNING, **changes)), 0, run)
+    """On classes that the run trained on: elsewhere a model on random encoders marks next to nothing."""
+    return Evaluation(Experiment(session, tiny_recipe(session, run.recipe.arch, **LEARNING, **changes)), 1, run)
 
 
 @given(st.integers(0, 1000))

@@ -47,8 +47,8 @@ def test_a_model_learns(session, arch):
     run = job.train().run
     losses = [line["loss"] for line in run.metrics()]
     assert np.mean(losses[-15:]) < 0.8 * np.mean(losses[:5])
-    # On the test classes. Marking every pixel scores 13.
-    assert Evaluation(Experiment(session, job.experiment.recipe), 0, run).score().scores.miou > 25
+    # Random encoders do not generalise, so these are base classes. Marking every pixel scores 13.
+    assert Evaluation(Experiment(session, job.experiment.recipe), 1, run).score().scores.miou > 25
 
 
 @pytest.mark.parametrize(
@@ -82,6 +82,12 @@ def test_a_killed_process_resumes(voc, fss, tmp_path, number):
     for name in ("model.safetensors", "metrics.jsonl"):
         first, second = ((tmp_path / found["runs"][0] / name).read_bytes() for found in (resumed, whole))
         assert first == second
+
+
+def test_an_ignored_signal_does_not_cut_a_run_short(session, monkeypatch):
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    before_step(monkeypatch, 0, lambda _: signal.raise_signal(signal.SIGINT))
+    assert len(training(session).train().run.metrics()) == 2
 
 
 def test_a_finished_run_is_never_overwritten(session):
@@ -140,5 +146,5 @@ def test_cuda_trains_and_scores_like_the_cpu(session, tmp_path, arch):
     gpu = Session(tmp_path / "gpu", session.reader.root, "cuda")
     job = training(gpu, arch, **LEARNING, train__precision="auto")
     run, recipe = job.train().run, job.experiment.recipe
-    scores = [Evaluation(Experiment(side, recipe), 0, run).score().scores.miou for side in (gpu, session)]
+    scores = [Evaluation(Experiment(side, recipe), 1, run).score().scores.miou for side in (gpu, session)]
     assert scores[0] == pytest.approx(scores[1], abs=2)

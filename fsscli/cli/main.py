@@ -1,5 +1,6 @@
 """The ``fss`` command."""
 
+import io
 import signal
 import sys
 from typing import Annotated
@@ -45,6 +46,8 @@ def _message(error: Exception) -> str | None:
 
 def main(arguments: list[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinds, so that work is saved
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="fss")
     except Exception as error:

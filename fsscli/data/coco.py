@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from pycocotools import mask as rle
 
 from fsscli.data.dataset import Item, Listing
@@ -35,18 +36,18 @@ def _compact(record: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _run_lengths(text: str) -> list[int]:
-    """COCO's compressed counts: 5 bits a character, and from the fourth on, differences."""
-    counts: list[int] = []
-    value = shift = 0
-    for code in (ord(character) - 48 for character in text):
-        value |= (code & 31) << shift
-        shift += 5
-        if not code & 32:
-            value -= (1 << shift) if code & 16 else 0
-            counts.append(value + (counts[-2] if len(counts) > 2 else 0))
-            value = shift = 0
-    return counts
+def _run_lengths(counts: str | bytes | list[int]) -> NDArray[np.int64]:
+    """Compressed counts have 5 signed bits a character and a flag for more. From the fourth, they are differences."""
+    if isinstance(counts, list):
+        return np.array(counts, np.int64)
+    codes = np.frombuffer(counts.encode() if isinstance(counts, str) else counts, np.uint8).astype(np.int64) - 48
+    ends = np.flatnonzero(codes & 32 == 0)
+    starts = np.concatenate([[0], ends[:-1] + 1])
+    lengths = ends - starts + 1
+    runs = np.add.reduceat((codes & 31) << 5 * (np.arange(len(codes)) - starts.repeat(lengths)), starts)
+    runs -= (codes[ends] & 16) << 5 * lengths - 4
+    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
+    return runs
 
 
 def paint(labels: Labels, shape: Any, label: int) -> None:
@@ -55,10 +56,9 @@ def paint(labels: Labels, shape: Any, label: int) -> None:
     if not isinstance(shape, dict):
         if not all(polygon.ndim == 1 and np.abs(polygon).max() <= 10 * max(height, width) for polygon in shape):
             raise ValueError("a polygon is not a flat list of coordinates near the image")
-        merged = rle.merge(rle.frPyObjects([polygon.tolist() for polygon in shape], height, width))
-        shape = merged | {"counts": merged["counts"].decode()}
+        shape = rle.merge(rle.frPyObjects([polygon.tolist() for polygon in shape], height, width))
     # pycocotools' own decoder walks the whole image for each instance, and does not check that the runs fill it.
-    counts = np.array(_run_lengths(shape["counts"]) if isinstance(shape["counts"], str) else shape["counts"], np.int64)
+    counts = _run_lengths(shape["counts"])
     if list(shape["size"]) != [height, width] or counts.sum() != height * width or counts.min() < 0:
         raise ValueError(f"its RLE does not cover {width} x {height} pixels")
     inner = counts[1 : len(counts) - len(counts) % 2]  # from the first run of the object to its last

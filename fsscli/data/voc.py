@@ -27,8 +27,6 @@ def _read_mat(path: Path) -> Labels:
 
 
 def _read_list(path: Path) -> list[str]:
-    if not path.is_file():
-        raise FssError(f"{path} is missing. It lists the image names of one split, one a line.")
     try:
         lines = path.read_text("utf-8-sig").splitlines()
     except UnicodeDecodeError as error:
@@ -72,8 +70,11 @@ class VocReader:
 
     def read(self) -> Listing:
         images, masks = self._images(), self._masks()
-        val, train = (set(_read_list(self.lists / f"{split}.txt")) for split in ("val", "train"))
-        listing = Listing(list(CLASSES), [])
+        paths = [self.lists / f"{split}.txt" for split in ("val", "train")]
+        val, train = (set(_read_list(path) if path.is_file() else []) for path in paths)
+        if not paths[0].is_file():  # SBD's labels would put the val images into train
+            raise FssError(f"{paths[0]} is missing. It lists the names of the test images, one a line.")
+        listing = Listing(list(CLASSES), [], [] if paths[1].is_file() else [f"{paths[1]} is missing."])
         if train & val:
             listing.notes.append(f"{len(train & val)} images are listed in both splits; they are used in val only.")
         extra = set(self._extra_masks())

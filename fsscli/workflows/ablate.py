@@ -45,7 +45,7 @@ class Ablation:
         for cell in grid.cells:
             settings = {**overrides, **cell.set}
             if reuse:
-                evaluations = plan_evaluations(session, reuse, None, arch or grid.arch, folds, settings)
+                evaluations = plan_evaluations(session, reuse, recipe, arch or grid.arch, folds, settings)
                 jobs = [Job(None, evaluation) for evaluation in evaluations]
             else:
                 resolved = session.recipe(recipe, arch or grid.arch, settings)

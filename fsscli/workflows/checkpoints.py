@@ -18,6 +18,7 @@ from fsscli.workflows.session import Session
 # Weights may be named by another path: whether they are the same is checked by content.
 RESCORABLE = ("prompts", "features", "eval", "runtime", "data.min_pixels", "data.coco_folds",
               "clip.precision", "resnet.precision")  # fmt: skip
+TRAINING_ONLY = ("train.", "augment.", "data.novel_images", "mtgnet.dropout")
 BY_CONTENT = ("clip.model", "clip.weights", "resnet.weights")
 
 
@@ -138,20 +139,23 @@ def plan_evaluations(
     prior: str | None = None,
 ) -> list[Evaluation]:
     """Evaluations of the runs under ``path``, of an untrained ``prior``, or of the runs that fit the arguments."""
-    if path is not None:
-        if recipe or prior:
-            raise FssError(f"{path} has its own recipe and weights. Leave out --recipe and --prior, or the folder.")
-        runs = named_runs(path, folds)
-        if arch not in (None, runs[0][0].recipe.arch):
-            raise FssError(f"{path} is a run of {runs[0][0].recipe.arch}, not {arch}. Leave out --arch.")
-    elif prior is not None:
+    if prior is not None:
+        if path is not None:
+            raise FssError(f"--prior scores an untrained map, not {path}. Leave out one of them.")
         experiment = Experiment(session, session.recipe(recipe, arch, overrides))
         return [Evaluation(experiment, fold, prior=prior) for fold in folds or [0]]
-    else:
+    if path is None:
         runs = [(find_run(session, recipe, arch, fold, overrides), fold) for fold in folds or [0]]
-        if recipe:  # what the named recipe says about scoring holds, even if the run was trained before an edit
-            wanted = session.recipe(recipe, arch, overrides)
-            overrides = {key: value for key, value in wanted.flat().items() if is_rescorable(wanted.arch, key, value)}
         for run, fold in runs:
             session.reporter.note(f"Fold {fold}: {run.folder}")
+    else:
+        runs = named_runs(path, folds)
+    trained = runs[0][0].recipe.arch
+    if arch not in (None, trained):
+        raise FssError(f"{path} is a run of {trained}, not {arch}. Leave out --arch.")
+    if recipe:  # all that it says about scoring holds
+        named = session.recipe(recipe, trained, overrides).flat()
+        overrides = {
+            key: value for key, value in named.items() if key in overrides or not key.startswith(TRAINING_ONLY)
+        }
     return [Evaluation(scoring(session, run, overrides), fold, run) for run, fold in runs]

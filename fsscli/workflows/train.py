@@ -143,7 +143,7 @@ class Training:
                     self.run.save(self.run.resume_state, tensors, {"step": step, "scaler": scaler})
                     saved = time.monotonic()
                 if stopping:
-                    break
+                    raise KeyboardInterrupt  # even if the signal's own handler lets it pass
 
     def _log(self, pending: list[tuple[int, Tensor, float]], optimiser: Optimiser, writer: Any) -> None:
         """Record these steps, or stop before anything that is not finite can be saved."""
@@ -174,7 +174,8 @@ def _signals_held() -> Iterator[list[int]]:
     """Collect Ctrl-C and SIGTERM, so that a step can end and be saved; deliver the first on leaving."""
     received: list[int] = []
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    handlers = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
+    heeded = [number for number in numbers if signal.getsignal(number) not in (signal.SIG_IGN, None)]
+    handlers = {number: signal.signal(number, lambda number, _: received.append(number)) for number in heeded}
     try:
         yield received
     finally:
