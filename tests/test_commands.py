@@ -45,7 +45,10 @@ def test_the_main_job(fss, request, data):
     assert (scored["episodes"], scored["folds"][0]["fold"]) == (24, 2)
     assert ("triangle" if data == "shapes" else "person") in scored["folds"][0]["per_class"]
     assert fss("evaluate", trained["runs"][0], "--json").json["miou"] == scored["miou"]
-    assert fss("evaluate", trained["runs"][0], "--recipe", "quick", "--json").json["miou"] == scored["miou"]
+    assert (
+        fss("evaluate", trained["runs"][0], "--recipe", "paper" if data == "voc" else "quick", "--json").json["miou"]
+        == scored["miou"]
+    )
     assert fss("evaluate", "--fold", 2, "--shots", 5, "--json").json["shots"] == 5
     assert fss("evaluate", "--fold", 2, "--json", tiny=False).json["folds"][0]["recipe"]["clip"]["size"] == 64
 

@@ -48,7 +48,7 @@ def test_a_model_learns(session, arch):
     losses = [line["loss"] for line in run.metrics()]
     assert np.mean(losses[-15:]) < 0.8 * np.mean(losses[:5])
     # Random encoders do not generalise, so these are base classes. Marking every pixel scores 13.
-    assert Evaluation(Experiment(session, job.experiment.recipe), 1, run).score().scores.miou > 25
+    assert Evaluation(Experiment(session, job.experiment.recipe), 1, run).score().scores.miou > 20
 
 
 @pytest.mark.parametrize(

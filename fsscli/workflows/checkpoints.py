@@ -18,7 +18,7 @@ from fsscli.workflows.session import Session
 # Weights may be named by another path: whether they are the same is checked by content.
 RESCORABLE = ("prompts", "features", "eval", "runtime", "data.min_pixels", "data.coco_folds",
               "clip.precision", "resnet.precision")  # fmt: skip
-TRAINING_ONLY = ("train.", "augment.", "data.novel_images", "mtgnet.dropout")
+TRAINING_ONLY = ("train.", "augment.", "data.novel_images")
 BY_CONTENT = ("clip.model", "clip.weights", "resnet.weights")
 
 

@@ -59,6 +59,9 @@ class Mfgnet(Architecture):
     def features(recipe: Recipe) -> dict[str, tuple[str, ...]]:
         return {"resnet": LEVELS}
 
+    def input_parameters(self) -> list[nn.Parameter]:
+        return [*self.reduce.parameters(), *self.reduce_support.parameters()]
+
     def calibrate(self, batches: Iterator[Inputs]) -> None:
         for inputs in batches if self.settings.standardise else ():
             for level, layer in self.standardise.items():
