@@ -97,6 +97,7 @@ class EvalSettings(Section):
     seeds: Annotated[int, Field(ge=1, le=100)] = 10
     episodes: Annotated[int, Field(ge=1, le=100_000)] = 1000
     batch_size: Count | None = None
+    text_weighting: Annotated[float, Field(ge=0)] = 0.0
     descriptions: dict[str, Annotated[tuple[str, ...], Field(min_length=1)]] = {}
 
 

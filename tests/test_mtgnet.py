@@ -14,7 +14,7 @@ from fsscli.models.mtgnet.decoder import Decoder, Parse, distillation_loss
 from fsscli.models.mtgnet.model import Mtgnet
 from fsscli.models.mtgnet.transformer import Matching, SelfAttention
 from fsscli.models.ops import coverage, foreground
-from fsscli.settings import MtgnetSettings, Recipe, TrainSettings
+from fsscli.settings import EvalSettings, MtgnetSettings, Recipe, TrainSettings
 
 seeds = st.integers(0, 10_000)
 
@@ -32,7 +32,7 @@ def tsp(prior, attention, tau):
     return stretch(kept @ attention)  # Eq. 4
 
 
-def literal_priors(text, query, attention, shots, settings):
+def literal_priors(text, query, attention, shots, settings, weighting):
     """One episode, with one (features, attention, mask) for each shot."""
 
     def refined(features, attention):
@@ -40,10 +40,14 @@ def literal_priors(text, query, attention, shots, settings):
         return torch.stack([tsp(row, attention, settings.tau) for row in initial])  # Eq. 5
 
     on_query = refined(query, attention)
-    maps = {"glb": on_query.max(0).values, "acc": on_query.mean(0)}  # Eq. 6 and 7
+    fit = sum(
+        torch.stack([p @ m.float() / (p @ p + m.sum() - p @ m.float()) for p in refined(f, a)]) for f, a, m in shots
+    )
+    weights = (fit / len(shots) * weighting * (1 - 1 / len(shots))).softmax(0)  # equal in the paper
+    maps = {"glb": on_query.max(0).values, "acc": weights @ on_query}  # Eq. 6 and 7
     if settings.taff:
         prototypes = [refined(f, a)[:, m].softmax(1) @ f[m] for f, a, m in shots]  # Eq. 8
-        query = query + on_query.T @ (sum(prototypes) / len(shots))  # Eq. 9 and 10
+        query = query + (on_query.T * weights * len(text)) @ (sum(prototypes) / len(shots))  # Eq. 9 and 10
     best = []
     for features, own, mask in shots:
         masked = features * mask[:, None]  # Eq. 11
@@ -56,18 +60,20 @@ def literal_priors(text, query, attention, shots, settings):
     return maps
 
 
-@given(seeds, st.integers(1, 3), st.booleans(), st.booleans(), st.sampled_from([0.0, 0.4, 0.73]))
-def test_priors_follow_the_equations(seed, shots, taff, fcwa, tau):
+@given(
+    seeds, st.integers(1, 3), st.booleans(), st.booleans(), st.sampled_from([0.0, 0.4, 0.73]), st.sampled_from([0, 25])
+)
+def test_priors_follow_the_equations(seed, shots, taff, fcwa, tau, weighting):
     settings = MtgnetSettings(taff=taff, fcwa=fcwa, tau=tau)
     inputs, channels = random_inputs(seed, shots, grid=4)
-    found = Mtgnet(Recipe(mtgnet=settings), channels).priors(inputs)
+    found = Mtgnet(Recipe(mtgnet=settings, eval=EvalSettings(text_weighting=weighting)), channels).eval().priors(inputs)
     masks = F.avg_pool2d(inputs.support_masks.float(), 4).flatten(2) >= 0.5
     for b, text in enumerate(inputs.text):
         supports = zip(
             inputs.support["clip.dense"][b].flatten(1, 2), inputs.support["clip.attention"][b], masks[b], strict=True
         )
         query = inputs.query["clip.dense"][b].flatten(0, 1), inputs.query["clip.attention"][b]
-        for name, expected in literal_priors(text[text.any(1)], *query, list(supports), settings).items():
+        for name, expected in literal_priors(text[text.any(1)], *query, list(supports), settings, weighting).items():
             assert_close(found[name][b].flatten(), expected, atol=2e-4, rtol=0)
 
 

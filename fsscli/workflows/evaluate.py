@@ -125,6 +125,7 @@ class Evaluation:
             "episodes": settings.episodes,
             "data": experiment.dataset.fingerprint,
             "settings": experiment.trained_settings(),
+            "text_weighting": settings.text_weighting,
             "texts": digest_of(experiment.texts),
         }
 

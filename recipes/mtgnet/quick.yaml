@@ -14,3 +14,4 @@ train:
   clip_norm: 1
   dice: 1
   balance: true
+eval: {text_weighting: 25}   # acts with two or more supports

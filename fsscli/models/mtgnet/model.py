@@ -21,6 +21,7 @@ class Mtgnet(Architecture):
     def __init__(self, recipe: Recipe, channels: dict[str, int]) -> None:
         super().__init__(recipe, channels)
         self.settings = settings = recipe.mtgnet
+        self.text_weighting = recipe.eval.text_weighting
         width = sum(channels[name] for name in DECODER_INPUTS[settings.decoder_features])
         self.decoder = Decoder(width, settings.dropout, settings.feature_dropout)
 
@@ -48,12 +49,20 @@ class Mtgnet(Architecture):
         if text is not None:
             initial = equations.text_similarity(text, query)
             refined = equations.propagate(initial, attention, tau)
+            # One support says too little about the descriptions, so the weighting grows from 0 with K.
+            sharpness = 0 if self.training else self.text_weighting * (1 - 1 / mask.shape[1])
+            real, weighted = text.ne(0).any(-1), refined
+            if settings.taff or sharpness:
+                anchors = equations.propagate(equations.text_similarity(text[:, None], support), support_attention, tau)
+            if sharpness:
+                weighted = (
+                    refined * equations.description_weights(anchors, shares.flatten(2), real, sharpness)[..., None]
+                )
             if settings.mtpr:
                 maps = {"text-init": initial[:, 0], "descriptions": refined}
-                maps["glb"], maps["acc"] = equations.aggregate(refined, text.ne(0).any(-1))
+                maps["glb"], maps["acc"] = equations.aggregate(refined, weighted, real)
             if settings.taff:
-                anchors = equations.propagate(equations.text_similarity(text[:, None], support), support_attention, tau)
-                query = equations.fuse_anchors(query, refined, equations.anchor_prototypes(anchors, support, mask))
+                query = equations.fuse_anchors(query, weighted, equations.anchor_prototypes(anchors, support, mask))
         visual = equations.visual_similarity(query, support, mask, support_attention if settings.fcwa else None)
         maps["visual-init"] = visual
         maps["visual"] = (

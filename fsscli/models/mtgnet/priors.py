@@ -20,9 +20,19 @@ def propagate(prior: Tensor, attention: Tensor, tau: float) -> Tensor:
     return min_max((prior * (prior >= tau)) @ attention)
 
 
-def aggregate(refined: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
-    """Eq. 6 and 7: the maximum and the mean over the descriptions marked in ``real`` [B, n]."""
-    return refined.amax(1), refined.sum(1) / real.sum(1, keepdim=True)
+def description_weights(refined: Tensor, shares: Tensor, real: Tensor, sharpness: float) -> Tensor:
+    """Not in the paper: weights [B, n] with mean 1, by how well each description finds the supports' masks.
+
+    ``refined`` is [B, K, n, N] and ``shares`` [B, K, N].
+    """
+    overlap = (refined * shares[:, :, None]).sum(-1)
+    fit = overlap / (refined.square().sum(-1) + shares.sum(-1, keepdim=True) - overlap).clamp_min(1e-6)  # a soft IoU
+    return (fit.mean(1) * sharpness).masked_fill(~real, -torch.inf).softmax(1) * real.sum(1, keepdim=True)
+
+
+def aggregate(refined: Tensor, weighted: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
+    """Eq. 6 and 7: the maximum of ``refined`` and the mean of ``weighted``, over the ``real`` [B, n] descriptions."""
+    return refined.amax(1), weighted.sum(1) / real.sum(1, keepdim=True)
 
 
 def anchor_prototypes(refined: Tensor, support: Tensor, mask: Tensor) -> Tensor:
