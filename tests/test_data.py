@@ -143,6 +143,7 @@ def test_shapes_fill_5_shot_episodes_in_every_fold_and_never_change(tmp_path):
     assert ((first.areas[:, 1:] >= 2048).sum(1) == 3).all()
     for fold in FOLDS:
         assert len(episode_pools(first, fold, "val", DataSettings(), 5).images) == 3
+        assert len(episode_pools(first, fold, "train", DataSettings(novel_images="drop"), 1).images) == 9
 
 
 @given(st.integers(0, 10_000))
