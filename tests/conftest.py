@@ -50,6 +50,7 @@ LEARNING = {
     "mfgnet__width": 32,
     "train__max_episodes": 240,
     "train__lr": 3e-3,
+    "train__input_lr": 3e-3,
 }
 PALETTE = np.random.RandomState(0).randint(0, 256, 768).tolist()
 
