@@ -43,15 +43,15 @@ TINY = {
 }
 TINY_FLAGS = [word for key, value in TINY.items() for word in ("--set", f"{key}={value}")]
 # A random CLIP attends to everything alike, which blurs away the colours that tell the classes apart.
-LEARNING = {
+_LEARNING = {
     "clip__readout": "tokens",
     "mtgnet__taff": False,
     "mtgnet__fcwa": False,
     "mfgnet__width": 32,
     "train__max_episodes": 240,
     "train__lr": 3e-3,
-    "train__input_lr": 3e-3,
 }
+LEARNING = {"mtgnet": _LEARNING | {"train__input_lr": 1e-3}, "mfgnet": _LEARNING | {"train__input_lr": 3e-3}}
 PALETTE = np.random.RandomState(0).randint(0, 256, 768).tolist()
 
 

@@ -21,13 +21,15 @@ from fsscli.workflows.train import Training
 @pytest.fixture(scope="module", params=["mtgnet", "mfgnet"])
 def run(request, voc_template, tmp_path_factory):
     session = Session(tmp_path_factory.mktemp("work"), voc_template, "cpu")
-    recipe = tiny_recipe(session, request.param, **LEARNING)
+    recipe = tiny_recipe(session, request.param, **LEARNING[request.param])
     return Training(Experiment(session, recipe, training=True), 0).train().run
 
 
 def evaluation(session, run, **changes):
     """On classes that the run trained on: elsewhere a model on random encoders marks next to nothing."""
-    return Evaluation(Experiment(session, tiny_recipe(session, run.recipe.arch, **LEARNING, **changes)), 1, run)
+    return Evaluation(
+        Experiment(session, tiny_recipe(session, run.recipe.arch, **LEARNING[run.recipe.arch], **changes)), 1, run
+    )
 
 
 @given(st.integers(0, 1000))

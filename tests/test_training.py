@@ -43,7 +43,7 @@ def before_step(monkeypatch, number, action):
 
 @pytest.mark.parametrize("arch", ["mtgnet", "mfgnet"])
 def test_a_model_learns(session, arch):
-    job = training(session, arch, **LEARNING)
+    job = training(session, arch, **LEARNING[arch])
     run = job.train().run
     losses = [line["loss"] for line in run.metrics()]
     assert np.mean(losses[-15:]) < 0.8 * np.mean(losses[:5])
@@ -144,7 +144,7 @@ def test_tensorboard_gets_the_log(session):
 @pytest.mark.parametrize("arch", ["mtgnet", "mfgnet"])
 def test_cuda_trains_and_scores_like_the_cpu(session, tmp_path, arch):
     gpu = Session(tmp_path / "gpu", session.reader.root, "cuda")
-    job = training(gpu, arch, **LEARNING, train__precision="auto")
+    job = training(gpu, arch, **LEARNING[arch], train__precision="auto")
     run, recipe = job.train().run, job.experiment.recipe
     scores = [Evaluation(Experiment(side, recipe), 1, run).score().scores.miou for side in (gpu, session)]
     assert scores[0] == pytest.approx(scores[1], abs=2)

@@ -19,9 +19,10 @@ def _fitted(image: Image.Image) -> Image.Image:
 
 
 def with_mask(image: Image.Image, mask: NDArray[np.bool_], colour: tuple[int, int, int]) -> Image.Image:
+    """The mask in colour on a grey picture, where it cannot be taken for an object's own colour."""
     small = _fitted(image)
     opacity = Image.fromarray(mask.astype(np.uint8) * 150).resize(small.size)
-    return Image.composite(Image.new("RGB", small.size, colour), small, opacity)
+    return Image.composite(Image.new("RGB", small.size, colour), small.convert("L").convert("RGB"), opacity)
 
 
 def with_heat(image: Image.Image, values: NDArray[np.float32]) -> Image.Image:
