@@ -10,8 +10,8 @@ from PIL import Image
 from pycocotools import mask as rle
 from pycocotools.coco import COCO
 
-from fsscli.data.coco import paint
 from fsscli.data.folds import novel_labels
+from fsscli.data.polygons import paint
 from fsscli.errors import FssError
 from fsscli.settings import DataSettings
 from fsscli.workflows.session import Session

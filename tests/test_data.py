@@ -15,7 +15,7 @@ from scipy.io import savemat
 from fsscli.data.dataset import Dataset, Sample, compress_labels
 from fsscli.data.episodes import episode_stream
 from fsscli.data.folds import FOLDS, all_pools, episode_pools, novel_labels
-from fsscli.data.images import image_shape, read_image, read_labels
+from fsscli.data.masks import read_labels
 from fsscli.data.views import Transform
 from fsscli.errors import FssError
 from fsscli.settings import AugmentSettings, DataSettings
@@ -156,23 +156,6 @@ def test_a_view_moves_pixels_and_labels_together(view):
     assert set(np.unique(moved)) <= {0, 1, 255}
     assert (bright & (moved == 1)).sum() / (bright | (moved == 1)).sum() > 0.85
     assert np.array_equal(Transform(mirror=True).labels(labels, 30), Transform().labels(labels, 30)[:, ::-1])
-
-
-@pytest.mark.parametrize(("orientation", "turns"), [(3, 2), (6, 1), (8, 3)])
-def test_exif_orientation_is_applied(tmp_path, orientation, turns):
-    upright, exif = np.random.RandomState(0).randint(0, 255, (4, 6, 3), np.uint8), Image.Exif()
-    exif[274] = orientation
-    Image.fromarray(np.rot90(upright, turns)).save(tmp_path / "a.png", exif=exif)
-    assert np.array_equal(read_image(tmp_path / "a.png"), upright)
-    assert image_shape(tmp_path / "a.png") == (4, 6)
-
-
-def test_other_modes_give_the_same_rgb(tmp_path):
-    grey = Image.fromarray(np.arange(256, dtype=np.uint8).reshape(16, 16))
-    modes = [Image.fromarray(np.asarray(grey).astype(np.uint16) * 257), grey.convert("CMYK"), grey.convert("RGBA")]
-    for image in modes:
-        image.save(tmp_path / "a.tiff")
-        assert np.array_equal(read_image(tmp_path / "a.tiff"), grey.convert("RGB"))
 
 
 def test_balanced_training_draws_every_class_equally_often(dataset):

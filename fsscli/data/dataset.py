@@ -11,14 +11,16 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from fsscli.data.images import Labels
+from fsscli.data.masks import Labels
+
+CUSTOM = "custom"  # the kind of any set that is no benchmark
 
 
 class Item(NamedTuple):
     """A labelled image as a reader lists it. ``origin`` names its labels in messages."""
 
     name: str
-    split: str
+    split: str  # empty if the set does not say
     image: Path
     labels: Callable[[], Labels]
     origin: str
@@ -73,6 +75,11 @@ class Dataset:
     notes: list[str]  # what was left out, and why
     problems: list[str]  # what must be fixed before the set is used
 
+    @property
+    def tested(self) -> "Dataset":
+        """The set whose classes make the folds."""
+        return self
+
     def image_path(self, index: int) -> Path:
         return self.root / self.samples[index].path
 
@@ -105,6 +112,8 @@ class Dataset:
         counts = f"{train:,} train and {val:,} val images"
         if self.kind == "shapes":
             return f"the built-in shapes set ({counts})"
+        if self.kind == CUSTOM:
+            return f"{self.root.name} ({counts})"
         benchmark = {"pascal": "PASCAL-5i", "coco": "COCO-20i"}[self.kind]
         return (
             f"{benchmark} ({counts})"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fsscli.data.dataset import Dataset
+from fsscli.data.dataset import CUSTOM, Dataset
 from fsscli.errors import FssError
 from fsscli.settings import DataSettings
 
@@ -28,6 +28,9 @@ def novel_labels(dataset: Dataset, fold: int, settings: DataSettings) -> list[in
     labels = np.arange(1, len(dataset.classes) + 1)
     if dataset.kind == "coco" and settings.coco_folds == "interleaved":
         return labels[fold :: len(FOLDS)].tolist()
+    if dataset.kind == CUSTOM:  # of the classes that occur, so that a long class list leaves no fold empty
+        shown = labels[dataset.areas[:, 1:].any(0)]
+        return sorted(np.random.RandomState(0).permutation(shown)[fold :: len(FOLDS)].tolist())
     return np.array_split(labels, len(FOLDS))[fold].tolist()
 
 
@@ -39,13 +42,15 @@ class Pools:
     queries: list[int]  # in at least one pool
     left_out: dict[str, int]  # classes too rare for the number of shots, with their pool sizes
     too_small: int  # images that show the classes, but none of them large enough
+    extra_share: float = 0.0  # of the queries, from the images that data.extra added
 
 
 def all_pools(dataset: Dataset, fold: int, split: str, settings: DataSettings, shots: int = 0) -> Pools:
     """Base classes on the train split, or the fold's test classes on val."""
-    labels = novel = novel_labels(dataset, fold, settings)
+    labels = novel = novel_labels(dataset.tested, fold, settings)
     usable = dataset.in_split(split)
     if split == "train":
+        novel = novel if settings.hold_out else []
         labels = [label for label in range(1, len(dataset.classes) + 1) if label not in novel]
         if settings.novel_images == "drop":
             usable &= ~dataset.areas[:, novel].any(1)
@@ -54,13 +59,14 @@ def all_pools(dataset: Dataset, fold: int, split: str, settings: DataSettings, s
     left_out = {dataset.name_of(label): len(pool) for label, pool in members.items() if label not in images}
     largest = dataset.areas[usable][:, labels].max(1, initial=0)
     too_small = int(((largest > 0) & (largest < settings.min_pixels)).sum())
-    return Pools(images, sorted(set().union(*images.values())), left_out, too_small)
+    return Pools(images, sorted(set().union(*images.values())), left_out, too_small, settings.extra_share)
 
 
 def episode_pools(dataset: Dataset, fold: int, split: str, settings: DataSettings, shots: int) -> Pools:
-    """Pools that can fill an episode. Only COCO, whose subsets always have rare classes, may lose a class."""
+    """Pools that can fill an episode. PASCAL and shapes may lose no class; other sets always have rare ones."""
     pools = all_pools(dataset, fold, split, settings, shots)
-    if not pools.images or (pools.left_out and dataset.kind != "coco"):
+    lost = dataset.kind not in ("coco", CUSTOM) and pools.left_out.keys() & set(dataset.tested.classes)
+    if lost or not pools.images:
         counts = ", ".join(f"{name} has {count}" for name, count in list(pools.left_out.items())[:20])
         keep = ", --set data.novel_images=keep" if split == "train" and settings.novel_images == "drop" else ""
         raise FssError(

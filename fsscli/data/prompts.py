@@ -11,7 +11,7 @@ from fsscli.data.folds import canonical
 from fsscli.errors import FssError
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-Texts = Annotated[list[Text], Field(min_length=1, max_length=256)]
+Texts = Annotated[list[Text], Field(min_length=1, max_length=1000)]
 
 
 class PromptFile(BaseModel):
@@ -47,11 +47,12 @@ def _read(path: Path) -> PromptFile:
 
 
 def load_prompts(name: str, classes: list[str]) -> Prompts:
-    """Descriptions for ``classes`` from a shipped prompt file or the user's own."""
+    """Descriptions from a shipped prompt file or the user's own. ``general`` knows PASCAL's and COCO's classes."""
     folder = yamlfile.shipped("prompts")
     path = yamlfile.locate(name, folder, "prompt file")
     own, general = _read(path), _read(folder / "general.yaml")
-    written = {_key(name): texts for name, texts in own.classes.items()}
+    known = [_read(folder / f"{kind}.yaml") for kind in ("coco", "pascal")] if path == folder / "general.yaml" else []
+    written = {_key(name): texts for file in (*known, own) for name, texts in file.classes.items()}
     fallback = own.fallback or general.fallback or []
     descriptions = {
         name: written.get(_key(name)) or [pattern.replace("{}", name.replace("_", " ")) for pattern in fallback]

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
-from fsscli.data.images import IGNORE, Labels
-from fsscli.settings import AugmentSettings
+from fsscli.data.masks import Labels
+from fsscli.settings import IGNORE, AugmentSettings
 
 PLAIN_VIEWS = 2
 MEAN_COLOUR = (124, 116, 104)

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from fsscli.data.classes import ClassList, find_list
 from fsscli.data.dataset import Item, Listing
-from fsscli.data.images import Labels, files_in, read_labels
+from fsscli.data.files import files_in, read_lines
+from fsscli.data.masks import Labels, read_labels
 from fsscli.errors import FssError
 
 CLASSES = (  # noqa: SIM905
@@ -27,11 +29,7 @@ def _read_mat(path: Path) -> Labels:
 
 
 def _read_list(path: Path) -> list[str]:
-    try:
-        lines = path.read_text("utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise FssError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    return [line.strip() for line in lines if line.strip()]
+    return list(filter(None, read_lines(path)))
 
 
 class VocReader:
@@ -50,8 +48,13 @@ class VocReader:
 
     @classmethod
     def detect(cls, path: Path) -> "VocReader | None":
+        """The benchmark. Its layout with other classes, or without its lists, is read as plain folders."""
         places = (path, path / "VOC2012", path / "VOCdevkit" / "VOC2012")
-        return next((cls(place) for place in places if (place / "JPEGImages").is_dir()), None)
+        reader = next((cls(place) for place in places if (place / "JPEGImages").is_dir()), None)
+        if reader is None or not (reader.sbd or (reader.lists / "val.txt").is_file()):
+            return None
+        listed = find_list(reader.root)
+        return reader if listed is None or ClassList.read(listed).names[-len(CLASSES) :] == CLASSES else None
 
     def _images(self) -> dict[str, Path]:
         sbd = files_in(self.sbd / "img", ".jpg") if self.sbd else []

@@ -1,0 +1,87 @@
+"""Drawing and checking every label map of a listing."""
+
+import hashlib
+import os
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fsscli.data.dataset import CUSTOM, Dataset, Item, Listing, Reader, Sample, compress_labels
+from fsscli.data.files import file_digest
+from fsscli.data.images import image_shape
+from fsscli.errors import FssError
+from fsscli.progress import Reporter
+from fsscli.settings import IGNORE
+
+SHOWN = 10
+
+
+def check_size(mask: tuple[int, ...], origin: str, image: tuple[int, ...], name: str) -> None:
+    if mask != image:
+        raise FssError(
+            f"{origin} is {mask[1]} x {mask[0]}, but {name} is {image[1]} x {image[0]} as displayed. "
+            "Give both the same size."
+        )
+
+
+def _examine(item: Item, root: Path, classes: int) -> tuple[Sample, bytes, list[int]]:
+    labels, shape = item.labels(), image_shape(item.image)
+    check_size(labels.shape, item.origin, shape, item.image.name)
+    packed, counts = compress_labels(labels)
+    unknown = np.flatnonzero(counts[classes + 1 : IGNORE]) + classes + 1
+    if len(unknown):
+        raise FssError(f"{item.origin} holds the values {unknown[:8].tolist()}. Use 0 to {classes}, or {IGNORE}.")
+    sample = Sample(item.name, item.split, os.path.relpath(item.image, root), file_digest(item.image), *shape)
+    return sample, packed, counts[: classes + 1].tolist()
+
+
+def seeded_split(samples: list[Sample], areas: NDArray[np.int32]) -> list[Sample]:
+    """Deal the images of each class to val and train in turn, rarest class first. Copies of an image stay together."""
+    shown = areas > 0
+    rarest = np.where(shown, shown.sum(0), len(samples) + 1)[:, 1:].argmin(1).tolist()
+    dealt: Counter[int] = Counter()
+    splits: dict[str, str] = {}
+    for index in sorted(range(len(samples)), key=lambda index: hashlib.sha256(samples[index].digest.encode()).digest()):
+        if samples[index].digest not in splits:
+            splits[samples[index].digest] = ("val", "train")[dealt[rarest[index]] % 2]
+            dealt[rarest[index]] += 1
+    return [sample._replace(split=splits[sample.digest]) for sample in samples]
+
+
+def examine(reader: Reader, listing: Listing, reporter: Reporter) -> Dataset:
+    samples, counts, problems, packed, offsets = [], [], [], bytearray(), [0]
+    with reporter.track("Indexing", len(listing.items)) as advance:
+        for item in listing.items:
+            try:
+                sample, labels, pixels = _examine(item, reader.root, len(listing.classes))
+            except FssError as error:
+                problems.append(str(error))
+            else:
+                samples.append(sample._replace(split=sample.split or "train"))
+                counts.append(pixels)
+                packed += labels
+                offsets.append(len(packed))
+            advance(1)
+    listing.items.clear()
+    areas = np.array(counts, np.int32).reshape(len(samples), len(listing.classes) + 1)
+    if reader.kind == CUSTOM and listing.classes and len({sample.split for sample in samples}) == 1:
+        samples = seeded_split(samples, areas)
+    maps = np.frombuffer(packed, np.uint8), np.array(offsets, np.int64)
+    return Dataset(reader.kind, reader.root, listing.classes, samples, areas, *maps, listing.notes, problems)
+
+
+def usable(dataset: Dataset, reporter: Reporter) -> Dataset:
+    """Refuse a set with problems, and report what was left out of one without."""
+    if dataset.problems:
+        more = len(dataset.problems) - SHOWN
+        rest = [f"fss data check lists the other {more:,} problems."] if more > 0 else []
+        raise FssError("\n".join(dataset.problems[:SHOWN] + rest))
+    if not dataset.samples:
+        raise FssError(f"{dataset.root} holds no labelled images. {' '.join(dataset.notes[:SHOWN])}")
+    for note in dataset.notes[:SHOWN]:
+        reporter.note(note)
+    if len(dataset.notes) > SHOWN:
+        reporter.note(f"fss data check lists {len(dataset.notes) - SHOWN:,} more such notes.")
+    return dataset
