@@ -4,12 +4,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+IGNORE = 255  # the label that counts in no loss and no score
+
 Count = Annotated[int, Field(ge=1)]
 Shots = Annotated[int, Field(ge=1, le=100)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 Side = Annotated[int, Field(ge=16, le=1024)]
+Cue = Literal["text", "words", "prototype", "matches"]
 Level = Literal["low", "mid", "high"]
 
 
@@ -28,6 +31,14 @@ class ClipSettings(Section):
     mid_block: Count = 6
 
 
+class DinoSettings(Section):
+    model: str = "vit_base_patch14_reg4_dinov2"
+    weights: str = "lvd142m"
+    size: Side = 420
+    precision: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
+    blocks: Annotated[tuple[Count, ...], Field(min_length=1)] = (7, 12)
+
+
 class ResNetSettings(Section):
     model: str = "resnet50"
     weights: str = "tv_in1k"
@@ -41,6 +52,9 @@ class DataSettings(Section):
     novel_images: Literal["drop", "keep"] = "drop"
     min_pixels: Count = 2048
     coco_folds: Literal["interleaved", "contiguous"] = "interleaved"
+    hold_out: bool = True
+    extra: str | None = None
+    extra_share: Share = 0.25
 
 
 class AugmentSettings(Section):
@@ -73,12 +87,32 @@ class MfgnetSettings(Section):
     auxiliary: Annotated[float, Field(ge=0)] = 1.0
 
 
+class FusionSettings(Section):
+    cues: tuple[Cue, ...] = ("text", "words", "prototype", "matches")
+    components: Annotated[int, Field(ge=4, le=2048)] = 256
+    width: Annotated[int, Field(ge=4, le=1024)] = 48
+    rounds: Annotated[int, Field(ge=0, le=16)] = 2
+    shapes: Annotated[int, Field(ge=0, le=256)] = 24
+    upsample: bool = True
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.15
+    text_dropout: Share = 0.25
+    wrong_text: Share = 0.05
+
+    @model_validator(mode="after")
+    def _reads_the_supports(self) -> "FusionSettings":
+        if not set(self.cues) - {"text"}:
+            raise ValueError("fusion.cues needs words, prototype or matches")
+        return self
+
+
 class TrainSettings(Section):
     shots: Shots = 1
+    max_shots: Shots = 1
+    absent: Annotated[float, Field(ge=0, lt=1)] = 0.0
     epochs: Count = 150
     max_episodes: Count | None = None
     batch_size: Count = 8
-    optimizer: Literal["adamw", "sgd"] = "adamw"
+    optimizer: Literal["adamw", "sgd", "muon"] = "adamw"
     lr: Positive = 1e-4
     input_lr: Positive | None = None
     weight_decay: Annotated[float, Field(ge=0)] = 0.01
@@ -97,13 +131,16 @@ class EvalSettings(Section):
     seeds: Annotated[int, Field(ge=1, le=100)] = 10
     episodes: Annotated[int, Field(ge=1, le=100_000)] = 1000
     batch_size: Count | None = None
+    text: bool = True
+    presence: Annotated[float, Field(ge=0, lt=1)] = 0.5
     text_weighting: Annotated[float, Field(ge=0)] = 0.0
     descriptions: dict[str, Annotated[tuple[str, ...], Field(min_length=1)]] = {}
 
 
 class RuntimeSettings(Section):
     workers: Annotated[int, Field(ge=0, le=256)] | None = None
-    memory_gb: Positive = 1.5
+    memory_gb: Positive | None = None
+    micro_batch: Count | None = None
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 30
 
 
@@ -112,11 +149,13 @@ class Recipe(Section):
     prompts: str | None = None
     features: Literal["cache", "live"] = "cache"
     clip: ClipSettings = ClipSettings()
+    dino: DinoSettings = DinoSettings()
     resnet: ResNetSettings = ResNetSettings()
     data: DataSettings = DataSettings()
     augment: AugmentSettings = AugmentSettings()
     mtgnet: MtgnetSettings = MtgnetSettings()
     mfgnet: MfgnetSettings = MfgnetSettings()
+    fusion: FusionSettings = FusionSettings()
     train: TrainSettings = TrainSettings()
     eval: EvalSettings = EvalSettings()
     runtime: RuntimeSettings = RuntimeSettings()

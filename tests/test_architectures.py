@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from conftest import random_inputs
+from conftest import described
 from torch.testing import assert_close
 
 from fsscli.models.base import Inputs
@@ -19,16 +19,14 @@ VARIANTS = [
     {"arch": "mfgnet", "mfgnet.standardise": True, "mfgnet.prior_maps": True},
     {"arch": "mfgnet", "mfgnet.srm": "channel", "mfgnet.guide": "matmul"},
     {"arch": "mfgnet", "mfgnet.srm_levels": ["low"], "mfgnet.guide": "concat"},
+    {"arch": "fusion", "train.absent": 0.2},
+    {"arch": "fusion", "train.absent": 0.2, "fusion.cues": ["prototype"], "fusion.shapes": 0, "fusion.upsample": False},
 ]
 
 
 @pytest.fixture(params=VARIANTS, ids=lambda settings: ",".join(map(str, settings.values())))
-def model(request):
-    recipe = override(Recipe(), request.param | {"mfgnet.width": 16})
-    inputs, channels = random_inputs(0, 1)
-    model = ARCHITECTURES[recipe.arch](recipe, channels)
-    model.calibrate(iter([inputs]))
-    return model.eval()
+def recipe(request):
+    return override(Recipe(), request.param | {"mfgnet.width": 16})
 
 
 def pick(inputs, episodes, shots):
@@ -41,15 +39,15 @@ def test_every_architecture_has_recipes():
     assert architectures() == sorted(ARCHITECTURES)
 
 
-def test_order_of_supports_and_batch_neighbours_do_not_matter(model):
-    inputs = random_inputs(1, 3)[0]
+def test_order_of_supports_and_batch_neighbours_do_not_matter(recipe):
+    model, inputs = described(recipe, 1, 3)
     logits = model(inputs).logits
     assert_close(model(pick(inputs, [0, 1], [2, 0, 1])).logits, logits)
     assert_close(model(pick(inputs, [1], [0, 1, 2])).logits, logits[1:])
 
 
-def test_repeating_a_support_changes_nothing_but_its_mask_matters(model):
-    inputs = random_inputs(2, 1)[0]
+def test_repeating_a_support_changes_nothing_but_its_mask_matters(recipe):
+    model, inputs = described(recipe, 2, 1)
     logits = model(inputs).logits
     assert_close(model(pick(inputs, [0, 1], [0] * 5)).logits, logits)
     inputs.support_masks = ~inputs.support_masks
@@ -57,8 +55,8 @@ def test_repeating_a_support_changes_nothing_but_its_mask_matters(model):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_gradients_are_finite_even_with_an_empty_support(model, dtype):
-    inputs = random_inputs(3, 2)[0]
+def test_gradients_are_finite_even_with_an_empty_support(recipe, dtype):
+    model, inputs = described(recipe, 3, 2)
     inputs.support_masks[0] = False
     with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
         output = model.train()(inputs)
@@ -66,7 +64,8 @@ def test_gradients_are_finite_even_with_an_empty_support(model, dtype):
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
-def test_priors_lie_between_0_and_1(model):
-    priors = model.priors(random_inputs(4, 2)[0])
+def test_priors_lie_between_0_and_1(recipe):
+    model, inputs = described(recipe, 4, 2)
+    priors = model.priors(inputs)
     assert priors.keys() - {"descriptions"} <= set(model.prior_names)
     assert all(values.min() >= 0 and 0 < values.max() <= 1 for values in priors.values())

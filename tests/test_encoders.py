@@ -18,8 +18,9 @@ from fsscli.data.views import Transform
 from fsscli.devices import encoder_dtype
 from fsscli.errors import FssError
 from fsscli.models.encoders import clip, resnet
-from fsscli.models.encoders.base import normalise
-from fsscli.settings import ClipSettings, ResNetSettings
+from fsscli.models.encoders.base import IMAGENET, normalise
+from fsscli.models.encoders.dino import DinoEncoder
+from fsscli.settings import ClipSettings, DinoSettings, ResNetSettings
 from fsscli.store.codec import pack, unpack
 from fsscli.store.weights import Clip, ResNet
 
@@ -120,10 +121,23 @@ def test_openai_weights_need_quickgelu():
         Clip(ClipSettings(model="ViT-B-16")).hub_repository()
 
 
+@pytest.mark.parametrize("options", [{}, {"reg_tokens": 4, "no_embed_class": True, "init_values": 0.3}])
+def test_dino_matches_timm_at_another_size(options):
+    torch.manual_seed(0)
+    network, images = timm.create_model("test_vit", **options).eval(), noise(96)
+    for parameter in network.parameters():
+        parameter += 0.05 * torch.randn_like(parameter)
+    expected = network.forward_intermediates(normalise(images, *IMAGENET), [1, 5], norm=True, intermediates_only=True)
+    found = DinoEncoder(network, DinoSettings(size=96, blocks=(2, 6)), torch.device("cpu"), torch.float32)(images)
+    for name, tokens in zip(("block2", "block6"), expected, strict=True):
+        assert_close(found[name], F.normalize(tokens.permute(0, 2, 3, 1), dim=-1), atol=1e-4, rtol=0)
+    assert found["colour"].shape == (2, 6, 6, 48)
+
+
 def test_resnet_matches_timm():
     network = timm.create_model("test_resnet", output_stride=8, zero_init_last=False)
     network(torch.randn(4, 3, 33, 33))  # gives the BatchNorm layers statistics
-    images = normalise(noise(33), resnet.MEAN, resnet.STD)
+    images = normalise(noise(33), *IMAGENET)
     expected = network.eval().forward_intermediates(images, indices=[2, 3, 4], intermediates_only=True)
     found = resnet.ResNetEncoder(network, ResNetSettings(size=33), CPU, torch.float32)(noise(33))
     assert isinstance(network.layer3[0].bn1, torch.nn.Identity)

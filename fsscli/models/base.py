@@ -9,9 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fsscli.models.encoders.base import Features
-from fsscli.settings import Recipe
-
-IGNORE = 255
+from fsscli.settings import IGNORE, Recipe
 
 
 @dataclass
@@ -28,6 +26,7 @@ class Inputs:
 class Output:
     logits: Tensor  # [B, h, w]: the log-odds of foreground
     auxiliary: list[Tensor] = field(default_factory=list)  # maps that only the loss reads
+    presence: Tensor | None = None  # [B]: the log-odds that the query shows the class at all
 
 
 class Architecture(nn.Module):
@@ -39,6 +38,17 @@ class Architecture(nn.Module):
     rescorable: ClassVar[tuple[str, ...]] = ()
     # The maps of ``priors``, which need no training.
     prior_names: ClassVar[tuple[str, ...]] = ()
+    # Whether a model that was trained with text also works without.
+    text_optional: ClassVar[bool] = False
+    # Whether it learns from supports with empty masks, and whether it gives ``Output.presence``.
+    reads_negatives: ClassVar[bool] = False
+    tells_presence: ClassVar[bool] = False
+    # The groups of prompts/vocabulary.yaml that ``calibrate`` is given. ``channels`` then has their lengths.
+    vocabulary: ClassVar[tuple[str, ...]] = ()
+    calibration_episodes: ClassVar[int] = 64
+    # Whether ``Inputs`` hold what ``describe`` gives, and which of that is not read for supports.
+    describes: ClassVar[bool] = False
+    query_only: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, recipe: Recipe, channels: dict[str, int]) -> None:
         """``channels`` gives the width of each feature."""
@@ -55,8 +65,12 @@ class Architecture(nn.Module):
         """Which of a class's descriptions it is given: none, single or multi."""
         return "none"
 
-    def calibrate(self, batches: Iterator[Inputs]) -> None:
+    def calibrate(self, batches: Iterator[Inputs], words: dict[str, Tensor]) -> None:
         """Take any statistics of the features from a few training episodes, before all else."""
+
+    def describe(self, features: Features) -> Features:
+        """The work on images [B, ...] that depends on no episode and no trained weight. It is done once an image."""
+        raise NotImplementedError
 
     def priors(self, inputs: Inputs) -> dict[str, Tensor]:
         """Maps [B, h, w] in 0..1 by name, and under ``descriptions`` one for each text, [B, n, h, w]."""
@@ -66,7 +80,7 @@ class Architecture(nn.Module):
         raise NotImplementedError
 
     def loss(self, output: Output, target: Tensor) -> Tensor:
-        """``target`` is [B, S, S] uint8: 0 background, 1 object, 255 ignored."""
+        """The mean over the episodes. ``target`` is [B, S, S] uint8: 0 background, 1 object, 255 ignored."""
         raise NotImplementedError
 
     def input_parameters(self) -> list[nn.Parameter]:
@@ -78,7 +92,7 @@ class Architecture(nn.Module):
         return F.interpolate(maps[:, None].float(), size, mode="bilinear", align_corners=self.align_corners)[:, 0]
 
     def mask_loss(self, logits: Tensor, target: Tensor) -> Tensor:
-        """Cross-entropy plus ``train.dice`` times the Dice loss, at the target's size and without ignored pixels."""
+        """[B]: cross-entropy plus ``train.dice`` times the Dice loss, at the target's size, without ignored pixels."""
         # Bilinear resizing is linear along each axis, and two matrix products differentiate much faster.
         rows, columns = (
             F.interpolate(
@@ -88,9 +102,9 @@ class Architecture(nn.Module):
         )
         scores = rows.T @ (logits.float() @ columns)
         sign, counted = 1 - 2 * target.float(), target != IGNORE
-        entropy = (F.softplus(scores * sign) * counted).sum() / counted.sum().clamp_min(1)
+        entropy = (F.softplus(scores * sign) * counted).sum((1, 2)) / counted.sum((1, 2)).clamp_min(1)
         if not self.dice:
             return entropy
         marked, inside = scores.sigmoid() * counted, (target == 1).float()
         overlap = (2 * (marked * inside).sum((1, 2)) + 1) / (marked.sum((1, 2)) + inside.sum((1, 2)) + 1)
-        return entropy + self.dice * (1 - overlap).mean()
+        return entropy + self.dice * (1 - overlap)

@@ -27,7 +27,8 @@ def foreground(shares: Tensor) -> Tensor:
 
 def select(mask: Tensor) -> tuple[Tensor, Tensor]:
     """Places [B, F] of the true cells of ``mask`` [B, N], padded to the largest count, and which are real."""
-    places = mask.to(torch.uint8).argsort(dim=1, descending=True, stable=True)[:, : max(int(mask.sum(1).max()), 1)]
+    width = max(int(mask.sum(1).max()), 1) if mask.device.type == "cpu" else None  # a GPU is not made to wait
+    places = mask.to(torch.uint8).argsort(dim=1, descending=True, stable=True)[:, :width]
     return places, mask.gather(1, places)
 
 
@@ -63,10 +64,3 @@ def best_cosine(query: Tensor, support: Tensor, mask: Tensor, mixing: Tensor | N
 def convolve(layer: nn.Module, tokens: Tensor) -> Tensor:
     """Apply a 2-D layer to channels-last tokens [B, h, w, C]."""
     return layer(tokens.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-
-
-def drop_channels(tokens: Tensor, rate: float, training: bool) -> Tensor:
-    """Dropout of whole channels of ``tokens`` [..., h, w, C]."""
-    if not training or rate == 0:
-        return tokens
-    return tokens * F.dropout(tokens.new_ones(*tokens.shape[:-3], 1, 1, tokens.shape[-1]), rate)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 # Named maps of a batch of images: tokens are [B, h, w, C], and "attention" is symmetric [B, hw, hw].
 Features = dict[str, Tensor]
+IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))  # mean and deviation
 
 
 class ImageEncoder(Protocol):

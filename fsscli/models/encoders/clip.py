@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from fsscli.models.encoders.base import Features, normalise
-from fsscli.models.encoders.transformer import Block, attend, attend_and_record, mixing_rotation
+from fsscli.models.encoders.transformer import Block, attend, attend_and_record, mixing_rotation, resize_positions
 from fsscli.settings import ClipSettings
 
 MEAN = (0.48145466, 0.4578275, 0.40821073)
@@ -35,15 +35,11 @@ class ClipImageEncoder:
         self.patches, self.norm_in, self.norm_out = visual.conv1, visual.ln_pre, visual.ln_post
         self.class_token, self.to_text = visual.class_embedding, visual.proj
         self.rotation = mixing_rotation(len(self.class_token)).to(device)
-        blocks = visual.transformer.resblocks
-        quick_gelu = type(blocks[0].mlp.gelu).__name__ == "QuickGELU"
-        self.blocks = [Block(block, self.rotation, dtype, quick_gelu) for block in blocks]
+        self.blocks = [Block.from_open_clip(block, self.rotation, dtype) for block in visual.transformer.resblocks]
 
         self.grid = settings.size // visual.patch_size[0]
         table = visual.positional_embedding
-        native = table[1:].unflatten(0, visual.grid_size).permute(2, 0, 1)[None]
-        resized = F.interpolate(native, (self.grid, self.grid), mode="bicubic", antialias=True)
-        self.positions = torch.cat([table[:1], resized[0].flatten(1).T])
+        self.positions = torch.cat([table[:1], resize_positions(table[1:], visual.grid_size, self.grid)])
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Features:

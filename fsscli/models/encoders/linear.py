@@ -41,15 +41,16 @@ class Int8Linear:
         if self.eps is not None:
             gain = x.new_full(x.shape[-1:], 1 / NORMALISED_STEP)
             codes = F.layer_norm(x, gain.shape, gain, torch.full_like(gain, 128.5), self.eps).clamp_(0, 255)
-            return self._product(codes, NORMALISED_STEP, self.bias - 128 * NORMALISED_STEP * self.row_sums)
+            return self.product(codes, NORMALISED_STEP, self.bias - 128 * NORMALISED_STEP * self.row_sums)
         low = x.amin(-1, keepdim=True)
         step = (x.amax(-1, keepdim=True) - low).clamp_min_(1e-6) / 255
         codes = torch.addcmul(0.5 - low / step, x, 1 / step, out=x)
-        product = self._product(codes, 1.0, None)
+        product = self.product(codes, 1.0, None)
         return torch.addcmul(self.bias, product, step, out=product).addcmul_(low, self.row_sums)
 
-    def _product(self, codes: Tensor, step: float, bias: Tensor | None) -> Tensor:
-        whole = codes.to(torch.int16).to(torch.uint8)  # torch's direct cast is not vectorised
+    def product(self, codes: Tensor, step: float, bias: Tensor | None) -> Tensor:
+        # torch's direct cast is not vectorised.
+        whole = codes if codes.dtype == torch.uint8 else codes.to(torch.int16).to(torch.uint8)
         algorithm = "none" if self.activation == "gelu" else ""
         return torch.ops.onednn.qlinear_pointwise(
             whole, step, 0, self.packed, self.scale, self.zero_points, bias,

@@ -8,11 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from fsscli.models.encoders.base import Features, normalise
+from fsscli.models.encoders.base import IMAGENET, Features, normalise
 from fsscli.settings import ResNetSettings
 
-MEAN = (0.485, 0.456, 0.406)
-STD = (0.229, 0.224, 0.225)
 STAGES = {"low": "layer2", "mid": "layer3", "high": "layer4"}
 
 
@@ -39,7 +37,7 @@ class ResNetEncoder:
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Features:
         model = self.model
-        x = normalise(images, MEAN, STD).to(self.dtype)
+        x = normalise(images, *IMAGENET).to(self.dtype)
         x = model.layer1(model.maxpool(model.act1(model.bn1(model.conv1(x)))))
         features = {}
         for name, stage in STAGES.items():

@@ -6,12 +6,14 @@ unchanged, while 8-bit products and 8-bit storage lose almost nothing.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy.fft
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from fsscli.models.encoders.linear import FloatLinear, Int8Linear
 
@@ -24,6 +26,12 @@ def mixing_rotation(width: int) -> Tensor:
     signs = np.random.RandomState(0).choice([-1.0, 1.0], width)  # the legacy generator is frozen
     signs[0] = 1
     return torch.from_numpy(basis.T @ (signs[:, None] * basis)).float()
+
+
+def resize_positions(table: Tensor, native: tuple[int, int], grid: int) -> Tensor:
+    """Position embeddings [h * w, C] of the ``native`` grid, on a square one."""
+    maps = table.unflatten(0, native).permute(2, 0, 1)[None]
+    return F.interpolate(maps, (grid, grid), mode="bicubic", antialias=True)[0].flatten(1).T
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -48,36 +56,58 @@ def attend_and_record(q: Tensor, k: Tensor, v: Tensor | None, total: Tensor) -> 
     return None if v is None else mixed.transpose(1, 2).flatten(2)
 
 
-class Block:
-    """One of open_clip's pre-norm blocks. ``dtype`` is that of its products and may be int8."""
+@dataclass
+class Branch:
+    """One residual branch of a pre-norm block: ``gain * write(f(read(norm(x))))``, each layer as weight and bias."""
 
-    def __init__(self, source: nn.Module, rotation: Tensor, dtype: torch.dtype, quick_gelu: bool) -> None:
-        weights = dict(source.named_parameters())
-        width = len(rotation)
-        self.heads = int(source.attn.num_heads)  # type: ignore[union-attr, arg-type]
-        eps = float(source.ln_1.eps)  # type: ignore[union-attr, arg-type]
+    norm: Any
+    read: tuple[Tensor, Tensor]
+    write: Any
+    gain: Tensor | float = 1.0
+
+
+class Block:
+    """A pre-norm block. ``dtype`` is that of its products and may be int8."""
+
+    def __init__(
+        self, attention: Branch, mlp: Branch, heads: int, quick_gelu: bool, rotation: Tensor, dtype: torch.dtype
+    ) -> None:
+        self.heads, width = heads, len(rotation)
 
         def linear(weight: Tensor, bias: Tensor, eps: float | None, activation: str) -> Callable[[Tensor], Tensor]:
             if dtype == torch.int8:
                 return Int8Linear(weight, bias, eps, activation)
             return FloatLinear(weight.to(dtype), bias.to(dtype), eps, activation)
 
-        def reader(norm: str, layer: str, gain: Tensor, activation: str) -> Callable[[Tensor], Tensor]:
-            weight, bias = weights[f"{layer}weight"] * gain[:, None], weights[f"{layer}bias"] * gain
-            bias = bias + weight @ weights[f"{norm}.bias"]
-            return linear((weight * weights[f"{norm}.weight"]) @ rotation, bias, eps, activation)
+        def reader(branch: Branch, gain: Tensor, activation: str) -> Callable[[Tensor], Tensor]:
+            weight, bias, norm = branch.read[0] * gain[:, None], branch.read[1] * gain, branch.norm
+            return linear((weight * norm.weight) @ rotation, bias + weight @ norm.bias, norm.eps, activation)
 
-        def writer(layer: str, gain: float) -> Callable[[Tensor], Tensor]:
-            weight, bias = weights[f"{layer}.weight"], weights[f"{layer}.bias"]
-            return linear(rotation.T @ weight * gain, bias @ rotation, None, "none")
+        def writer(branch: Branch, gain: float) -> Callable[[Tensor], Tensor]:
+            out = rotation.T * branch.gain
+            return linear(out @ branch.write.weight * gain, out @ branch.write.bias, None, "none")
 
         query_scale = rotation.new_ones(3 * width)
-        query_scale[:width] = (width // self.heads) ** -0.5
+        query_scale[:width] = (width // heads) ** -0.5
         gain = QUICK_GELU if quick_gelu else 1.0
-        self._qkv = reader("ln_1", "attn.in_proj_", query_scale, "none")
-        self.project = writer("attn.out_proj", 1.0)
-        self._widen = reader("ln_2", "mlp.c_fc.", rotation.new_full((1,), gain), "swish" if quick_gelu else "gelu")
-        self._narrow = writer("mlp.c_proj", 1 / gain)
+        self._qkv = reader(attention, query_scale, "none")
+        self.project = writer(attention, 1.0)
+        self._widen = reader(mlp, rotation.new_full((1,), gain), "swish" if quick_gelu else "gelu")
+        self._narrow = writer(mlp, 1 / gain)
+
+    @staticmethod
+    def from_open_clip(block: Any, rotation: Tensor, dtype: torch.dtype) -> "Block":
+        attn, mlp = block.attn, block.mlp
+        attention = Branch(block.ln_1, (attn.in_proj_weight, attn.in_proj_bias), attn.out_proj)
+        widening = Branch(block.ln_2, (mlp.c_fc.weight, mlp.c_fc.bias), mlp.c_proj)
+        return Block(attention, widening, attn.num_heads, type(mlp.gelu).__name__ == "QuickGELU", rotation, dtype)
+
+    @staticmethod
+    def from_timm(block: Any, rotation: Tensor, dtype: torch.dtype) -> "Block":
+        attn, mlp = block.attn, block.mlp
+        attention = Branch(block.norm1, (attn.qkv.weight, attn.qkv.bias), attn.proj, getattr(block.ls1, "gamma", 1.0))
+        widening = Branch(block.norm2, (mlp.fc1.weight, mlp.fc1.bias), mlp.fc2, getattr(block.ls2, "gamma", 1.0))
+        return Block(attention, widening, attn.num_heads, False, rotation, dtype)
 
     def qkv(self, x: Tensor) -> tuple[Tensor, ...]:
         """Scaled queries, keys and values, each [B, heads, N, D]."""

@@ -7,8 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fsscli.models.base import Architecture, Inputs, Output
+from fsscli.models.chance import Dropout
 from fsscli.models.mfgnet.modules import Aspp, GuidedStep, Separable, Srm, Standardise
-from fsscli.models.ops import best_cosine, coverage, drop_channels, foreground, masked_mean, min_max
+from fsscli.models.ops import best_cosine, coverage, foreground, masked_mean, min_max
 from fsscli.settings import Recipe
 
 LEVELS = ("high", "mid", "low")
@@ -46,6 +47,7 @@ class Mfgnet(Architecture):
             {level: Standardise(widths[level]) if settings.standardise else nn.Identity() for level in LEVELS}
         )
         self.reduce = nn.ModuleDict({level: nn.Linear(widths[level], width) for level in LEVELS})
+        self.dropout = Dropout(settings.feature_dropout, channels=True)
         self.reduce_support = nn.Linear(widths["mid"], width)
         chain = [level for level in LEVELS if level in settings.srm_levels]
         self.srms = nn.ModuleDict({level: Srm(width, settings.srm, level != chain[0]) for level in chain})
@@ -62,7 +64,7 @@ class Mfgnet(Architecture):
     def input_parameters(self) -> list[nn.Parameter]:
         return [*self.reduce.parameters(), *self.reduce_support.parameters()]
 
-    def calibrate(self, batches: Iterator[Inputs]) -> None:
+    def calibrate(self, batches: Iterator[Inputs], words: dict[str, Tensor]) -> None:
         for inputs in batches if self.settings.standardise else ():
             for level, layer in self.standardise.items():
                 assert isinstance(layer, Standardise)
@@ -89,7 +91,7 @@ class Mfgnet(Architecture):
     def _reduce(self, layer: nn.Module, unit: Tensor) -> Tensor:
         """Narrow unit-length features, as if each channel had a root mean square of one."""
         x = F.linear(unit, layer.get_parameter("weight") * unit.shape[-1] ** 0.5, layer.get_parameter("bias"))
-        return drop_channels(F.relu(x), self.settings.feature_dropout, self.training)
+        return self.dropout(F.relu(x))
 
     def forward(self, inputs: Inputs) -> Output:
         levels = self._levels(inputs)
@@ -109,4 +111,4 @@ class Mfgnet(Architecture):
     def loss(self, output: Output, target: Tensor) -> Tensor:
         """Eq. 9."""
         auxiliary = sum(self.mask_loss(logits, target) for logits in output.auxiliary)
-        return self.mask_loss(output.logits, target) + self.settings.auxiliary * auxiliary
+        return (self.mask_loss(output.logits, target) + self.settings.auxiliary * auxiliary).mean()

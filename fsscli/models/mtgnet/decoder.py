@@ -5,8 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fsscli.models.base import Output
+from fsscli.models.chance import Dropout
 from fsscli.models.mtgnet.transformer import WIDTH, Matching, Stage
-from fsscli.models.ops import coverage, drop_channels, foreground, masked_mean
+from fsscli.models.ops import coverage, foreground, masked_mean
 
 HIDDEN = 256
 PRIORS = 3
@@ -54,7 +55,7 @@ class Parse(nn.Module):
 class Decoder(nn.Module):
     def __init__(self, channels: int, dropout: float, feature_dropout: float) -> None:
         super().__init__()
-        self.feature_dropout = feature_dropout
+        self.dropout = Dropout(feature_dropout, channels=True)
         sides = {"query": PRIORS, "support": 0}
         self.reduce = nn.ModuleDict({side: nn.Linear(channels, HIDDEN, bias=False) for side in sides})
         self.merge = nn.ModuleDict({side: nn.Linear(2 * HIDDEN + n, WIDTH, bias=False) for side, n in sides.items()})
@@ -95,7 +96,7 @@ class Decoder(nn.Module):
     def _embed(self, query: Tensor, support: Tensor, shares: Tensor, priors: Tensor) -> Tensor:
         """The queries' tokens followed by the supports': [B + B * K, h, w, WIDTH]."""
         query, support = (
-            drop_channels(F.relu(self.reduce[side](x), inplace=True), self.feature_dropout, self.training)
+            self.dropout(F.relu(self.reduce[side](x), inplace=True))
             for side, x in (("query", query), ("support", support))
         )
         prototypes = masked_mean(support.flatten(2, 3), shares.flatten(2))[:, :, None, None]

@@ -92,4 +92,4 @@ class Mtgnet(Architecture):
     def loss(self, output: Output, target: Tensor) -> Tensor:
         """Eq. 18, plus HDMNet's distillation."""
         distillation = distillation_loss(output.auxiliary, target)
-        return self.mask_loss(output.logits, target) + self.settings.distillation * distillation
+        return self.mask_loss(output.logits, target).mean() + self.settings.distillation * distillation

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fsscli.models.chance import Dropout
 from fsscli.models.ops import convolve, masked_mean, select, take
 
 WIDTH = 64
@@ -21,7 +22,7 @@ def _split_heads(tokens: Tensor, heads: int) -> Tensor:
 class FeedForward(nn.Module):
     def __init__(self, dropout: float) -> None:
         super().__init__()
-        self.norm, self.dropout = Norm(), nn.Dropout(dropout)
+        self.norm, self.dropout = Norm(), Dropout(dropout)
         self.widen, self.narrow = nn.Linear(WIDTH, 4 * WIDTH), nn.Linear(4 * WIDTH, WIDTH)
         self.mix = nn.Conv2d(4 * WIDTH, 4 * WIDTH, 3, padding=1, groups=4 * WIDTH)
 
@@ -35,7 +36,7 @@ class Block(nn.Module):
 
     def __init__(self, heads: int, dropout: float) -> None:
         super().__init__()
-        self.heads, self.norm, self.dropout = heads, Norm(), nn.Dropout(dropout)
+        self.heads, self.norm, self.dropout = heads, Norm(), Dropout(dropout)
         self.q, self.k, self.v, self.out = (nn.Linear(WIDTH, WIDTH, bias=False) for _ in range(4))
         self.feed_forward = FeedForward(dropout)
 

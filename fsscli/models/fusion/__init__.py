@@ -1,0 +1,1 @@
+"""fusion: a small class-agnostic head on frozen CLIP and DINOv2."""

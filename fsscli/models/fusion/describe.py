@@ -1,0 +1,103 @@
+"""What fusion works out about each image by itself. None of it is trained."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fsscli.models.encoders.base import Features
+
+AFFINITY_SHARPNESS = 10
+WORD_SHARPNESS = 100  # CLIP's own
+MARGIN_SHARPNESS = 50
+QUERY_ONLY = ("shapes", "affinity", "colour", "clip.dense", "clip.attention")
+
+
+class Compact(nn.Module):
+    """A fixed matrix, stored in 8 bits with a step a column."""
+
+    codes: Tensor
+    steps: Tensor
+
+    def __init__(self, rows: int, columns: int) -> None:
+        super().__init__()
+        self.register_buffer("codes", torch.zeros(rows, columns, dtype=torch.int8))
+        self.register_buffer("steps", torch.ones(columns))
+
+    def set(self, values: Tensor) -> None:
+        self.steps.copy_(values.abs().amax(0).clamp_min(1e-12) / 127)
+        self.codes.copy_((values.to(self.steps) / self.steps).round())
+
+    def forward(self) -> Tensor:
+        return self.codes * self.steps
+
+
+class Moments:
+    """The running mean and covariance of tokens."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.first = self.second = torch.zeros((), dtype=torch.float64)
+
+    def add(self, tokens: Tensor) -> None:
+        rows = tokens.flatten(0, -2)
+        self.count += len(rows)
+        self.first, self.second = self.first + rows.sum(0).double(), self.second + (rows.T @ rows).double()
+
+    @property
+    def mean(self) -> Tensor:
+        return self.first / self.count
+
+    @property
+    def covariance(self) -> Tensor:
+        return self.second / self.count - self.mean.outer(self.mean)
+
+
+class Whitening(nn.Module):
+    """Unit-length principal components, each divided by its variance to ``power``. 0.5 would whiten fully."""
+
+    mean: Tensor
+
+    def __init__(self, channels: int, components: int, power: float) -> None:
+        super().__init__()
+        self.width, self.power = min(channels, components), power
+        self.register_buffer("mean", torch.zeros(channels))
+        self.axes = Compact(channels, self.width)
+
+    def fit(self, moments: Moments) -> None:
+        variances, axes = (part.flip(-1)[..., : self.width] for part in torch.linalg.eigh(moments.covariance.cpu()))
+        signs = axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()  # an eigenvector's own sign is arbitrary
+        self.mean.copy_(moments.mean)
+        self.axes.set(axes * signs * variances.clamp_min(variances[0] * 1e-6) ** -self.power)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return F.normalize((tokens - self.mean) @ self.axes(), dim=-1)
+
+
+def on_grid(maps: Tensor, grid: tuple[int, ...]) -> Tensor:
+    """[B, h, w, C] to [B, N, C] on another grid."""
+    return F.interpolate(maps.permute(0, 3, 1, 2), grid, mode="bilinear").flatten(2).mT
+
+
+def describe(features: Features, tokens: Tensor, shapes: Tensor, vocabulary: Tensor, scenery: int) -> Features:
+    """``tokens`` and ``shapes`` are DINOv2's last and middle block, whitened: [B, h, w, C].
+
+    ``vocabulary`` [V, d] starts with ``scenery`` words for what is seldom an object.
+    """
+    flat = tokens.flatten(1, 2)
+    affinity = (flat * AFFINITY_SHARPNESS @ flat.mT).softmax(-1)
+    # CLIP knows the words and DINOv2 the extents, so CLIP's tokens are averaged over what DINOv2 finds alike.
+    pooled = F.normalize(affinity @ on_grid(features["clip.dense"], tokens.shape[1:3]), dim=-1)
+    cosines = pooled @ vocabulary.T
+    rivals = [(part * MARGIN_SHARPNESS).logsumexp(-1) for part in (cosines[..., :scenery], cosines)]
+    return {
+        "tokens": tokens,
+        "shapes": shapes,
+        "affinity": affinity,
+        "moment": flat.mT @ flat / flat.shape[1],
+        "pooled": pooled,
+        "words": (cosines * WORD_SHARPNESS).softmax(-1),
+        "rivals": torch.stack(rivals, 1),
+        "colour": features["dino.colour"],
+        "clip.dense": features["clip.dense"],
+        "clip.attention": features["clip.attention"],
+    }

@@ -1,0 +1,91 @@
+"""The trained part of fusion. States are [B, h, w, C], and logits [B, h, w, 1]."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fsscli.models.encoders.dino import COLOUR_SCALE
+from fsscli.models.ops import convolve, masked_mean
+
+MESSAGE = 16
+FINE = 12
+
+
+def regions(logits: Tensor) -> Tensor:
+    """Weights [B, 4, N] of the object, the background, the likeliest cells and the object's core."""
+    flat = logits.flatten(1).float()
+    shares = flat.sigmoid()
+    weights = torch.stack([shares, 1 - shares, (2 * flat).softmax(1), shares.square()], 1)
+    return weights / (weights.sum(-1, keepdim=True) + 1e-4)
+
+
+class Round(nn.Module):
+    """Each cell hears from its neighbours, from the cells that DINOv2 finds alike, and from the prediction so far."""
+
+    def __init__(self, width: int, shapes: int) -> None:
+        super().__init__()
+        self.norm, self.message = nn.LayerNorm(width), nn.Linear(width, MESSAGE)
+        self.near = nn.Conv2d(width, width, 3, padding=1, groups=width)
+        self.widen = nn.Linear(2 * width + MESSAGE + 5 + shapes, 2 * width)
+        self.overall = nn.Linear(3 * width, 2 * width)
+        self.narrow, self.score = nn.Linear(2 * width, width), nn.Linear(width, 1)
+
+    def forward(
+        self, state: Tensor, logits: Tensor, tokens: Tensor, affinity: Tensor, shapes: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        own, weights = self.norm(state), regions(logits)
+        flat = own.flatten(1, 2)
+        likeness = 2 * tokens @ F.normalize(weights @ tokens, dim=-1).mT  # the query, matched with itself
+        heard = torch.cat([affinity @ self.message(flat), likeness], -1).unflatten(1, own.shape[1:3])
+        local = self.widen(torch.cat([own, convolve(self.near, own), logits.sigmoid(), heard, shapes], -1))
+        overall = self.overall(torch.cat([(weights[:, :2] @ flat).flatten(1), flat.amax(1)], 1))
+        state = state + self.narrow(F.gelu(local + overall[:, None, None]))
+        return state, logits + self.score(state)
+
+
+def _blur(maps: Tensor) -> Tensor:
+    return F.avg_pool2d(F.avg_pool2d(maps, 3, 1, 1), 3, 1, 1)
+
+
+class Upsampler(nn.Module):
+    """Moves the boundary inside the cells, by the state and by the image's colours."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.cells = nn.Sequential(nn.Linear(width, 64), nn.GELU(), nn.Linear(64, 4 * FINE))
+        self.pixels, self.mix = nn.Conv2d(6, FINE, 3, padding=1), nn.Conv2d(FINE, FINE, 3, padding=1)
+        self.score = nn.Linear(FINE, 1)
+
+    def forward(self, state: Tensor, logits: Tensor, colour: Tensor) -> Tensor:
+        """``colour`` holds each cell's pixels as channels. Returns [B, H, W]."""
+        pixels = F.pixel_shuffle(colour.permute(0, 3, 1, 2), COLOUR_SCALE)
+
+        def enlarged(maps: Tensor) -> Tensor:
+            return F.interpolate(maps.contiguous(memory_format=torch.channels_last), pixels.shape[2:], mode="bilinear")
+
+        coarse = logits.permute(0, 3, 1, 2)
+        with torch.no_grad():  # each pixel's distance from the mean colours of the object and the background nearby
+            means, distances = F.avg_pool2d(pixels, COLOUR_SCALE), []
+            for side in (coarse, -coarse):
+                weights = side.float().sigmoid().square()
+                nearby = enlarged(_blur(weights * means) / (_blur(weights) + 1e-3))
+                distances.append(((nearby - pixels).square().sum(1, keepdim=True) + 0.01).log() / 2)
+        fine = enlarged(coarse)
+        guide = torch.cat([pixels, *distances, 2 * (fine / 4).tanh()], 1).contiguous(memory_format=torch.channels_last)
+        cells = enlarged(F.pixel_shuffle(self.cells(state).permute(0, 3, 1, 2), 2))
+        mixed = F.relu(self.mix(F.relu(self.pixels(guide) + cells)))
+        return fine[:, 0] + 2 * self.score(mixed.permute(0, 2, 3, 1))[..., 0]
+
+
+class Presence(nn.Module):
+    """Whether the class is there at all, from the cues where the mask would be. It does not train the mask."""
+
+    def __init__(self, cues: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(4 * cues + 3, 48), nn.GELU(), nn.Linear(48, 1))
+
+    def forward(self, cues: Tensor, logits: Tensor) -> Tensor:
+        flat, scores = cues.flatten(1, 2), logits.detach().flatten(1).float()
+        weights, shares = regions(scores)[:, :3], scores.sigmoid()
+        sizes = [scores.amax(1) / 4, (shares.mean(1) + 1e-4).log() / 3, masked_mean(shares[..., None], shares)[:, 0]]
+        return self.layers(torch.cat([(weights @ flat).flatten(1), flat.amax(1), torch.stack(sizes, 1)], 1) / 2)[:, 0]

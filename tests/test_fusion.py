@@ -1,0 +1,165 @@
+"""fusion's cues against literal versions, its training episodes, and the shipped heads."""
+
+import math
+from dataclasses import replace
+from itertools import chain
+
+import pytest
+import torch
+import torch.nn.functional as F
+from conftest import described, tiny_recipe
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from fsscli import recipe as recipes
+from fsscli.data.folds import canonical
+from fsscli.data.voc import CLASSES
+from fsscli.models.fusion import cues
+from fsscli.models.fusion.describe import Moments, Whitening
+from fsscli.models.ops import coverage, min_max
+from fsscli.settings import Recipe
+from fsscli.store.runs import runs_in, shipped_runs
+from fsscli.workflows.evaluate import Evaluation
+from fsscli.workflows.experiment import Experiment
+from fsscli.workflows.muon import Muon, orthogonalise
+from fsscli.workflows.train import Training
+
+RECIPE = Recipe(arch="fusion")
+close = {"atol": 1e-4, "rtol": 1e-3}
+
+
+def evidence(seed, shots=2):
+    """A model, its inputs, and the supports' shares of each cell."""
+    model, inputs = described(RECIPE, seed, shots)
+    return model, inputs, coverage(inputs.support_masks, (8, 8)).flatten(2)
+
+
+def mean_under(weights, values):
+    return sum(w * v for w, v in zip(weights, values, strict=True)) / weights.sum()
+
+
+@given(st.integers(0, 99))
+def test_prototypes_and_matches_follow_their_definitions(seed):
+    _, inputs, shares = evidence(seed)
+    supports = cues.Supports(inputs.support, shares)
+    found = cues.prototype_cues(inputs.query, supports) | cues.match_cues(inputs.query, supports)
+    query, theirs, shares = (
+        inputs.query["tokens"][0].flatten(0, 1),
+        inputs.support["tokens"][0].flatten(1, 2),
+        shares[0],
+    )
+    mean = sum(F.normalize(mean_under(y, x), dim=0) for y, x in zip(shares, theirs, strict=True)) / 2
+    cells, width = theirs.flatten(0, 1), query.shape[1]
+    direction = (sum(x.outer(x) for x in cells) / len(cells) + cues.RIDGE / width * torch.eye(width)).inverse() @ mean
+    for cell in (0, 37):
+        q = query[cell]
+        best = [max(float(q @ x) for x in xs[ys > 0.5]) for xs, ys in zip(theirs, shares, strict=True)]
+        expected = {
+            "prototype": q @ mean / mean.norm(),
+            "discriminant": q @ direction / (mean @ direction),
+            "match": sum(best) / 2,
+            "best-match": max(best),
+            "background-match": max(q @ x for x in cells[shares.flatten() == 0]),
+            "transfer": mean_under((cues.MATCH_SHARPNESS * cells @ q).exp(), shares.flatten()),
+        }
+        assert {k: float(found[k][0, cell]) for k in expected} == pytest.approx(
+            {k: float(v) for k, v in expected.items()}, abs=1e-4
+        )
+
+
+def test_text_and_word_cues_follow_their_definitions():
+    model, inputs, shares = evidence(1, shots=1)
+    supports, words = cues.Supports(inputs.support, shares), model.words()
+    found = cues.text_cues(inputs.query, supports, inputs.text) | cues.word_cues(inputs.query, supports, 3)
+    tokens, dense = inputs.query["tokens"][0].flatten(0, 1), inputs.query["clip.dense"][0].flatten(0, 1)
+    pooled = torch.stack([F.normalize(mean_under((10 * tokens @ q).exp(), dense), dim=0) for q in tokens])
+    own = (50 * pooled @ inputs.text[0, :2].T).double().exp().mean(1)  # the third row is padding
+    rivals = (50 * pooled @ words.T).double().exp()
+    assert_close(found["margin"][0], (own / rivals.sum(1)).log().float(), **close)
+    assert_close(found["scenery-stretched"][0], min_max((own / rivals[:, :3].sum(1)).log()).float(), **close)
+    inside, outside = (mean_under(y, inputs.support["words"][0, 0]) for y in (shares[0, 0], 1 - shares[0, 0]))
+    assert_close(
+        found["words"][0], (100 * pooled @ words.T).softmax(1) @ (inside / (inside + outside + 0.005)), **close
+    )
+
+
+def test_a_negative_support_changes_only_what_is_said_of_the_background():
+    model, inputs, _ = evidence(2)
+    inputs.support_masks[:, 1] = False
+    first = replace(inputs, support={k: v[:, :1] for k, v in inputs.support.items()})
+    first.support_masks = inputs.support_masks[:, :1]
+    both, alone = (model._cues(given, inputs.text) for given in (inputs, first))
+    changed = {
+        name.removesuffix("-stretched") for name in both if not torch.allclose(both[name], alone[name], atol=1e-5)
+    }
+    assert changed == {"words", "discriminant", "background", "background-match", "transfer"}
+
+
+def test_no_text_is_the_same_as_rows_of_zeros():
+    model, inputs, _ = evidence(3)
+    without = model(replace(inputs, text=None)).logits
+    assert_close(model(replace(inputs, text=inputs.text * 0)).logits, without)
+    assert not torch.allclose(model(inputs).logits, without)
+
+
+def test_whitening_keeps_the_largest_components_and_evens_them_out():
+    torch.manual_seed(0)
+    tokens, moments, whitening = (
+        torch.randn(20_000, 4) * torch.tensor([1, 16, 0.1, 4]) + 3,
+        Moments(),
+        Whitening(4, 2, 0.25),
+    )
+    for part in tokens.split(3000):
+        moments.add(part)
+    whitening.fit(moments)
+    assert_close(moments.covariance.float(), tokens.T.cov(correction=0), **close)
+    assert_close(whitening.axes(), torch.tensor([[0, 0], [0.25, 0], [0, 0], [0, 0.5]]), atol=0.01, rtol=0)
+
+
+def test_muon_takes_orthogonal_steps_on_matrices_and_adamw_steps_elsewhere():
+    torch.manual_seed(0)
+    gradient = torch.randn(40, 20)
+    left, _, right = torch.linalg.svd(gradient, full_matrices=False)
+    assert F.cosine_similarity(orthogonalise(gradient).flatten(), (left @ right).flatten(), 0) > 0.97
+    matrix, vector = (torch.zeros(shape, requires_grad=True) for shape in ((40, 20), (5,)))
+    matrix.grad, vector.grad = gradient, torch.ones(5)
+    Muon([matrix, vector], lr=0.1).step()
+    assert_close(matrix.data, -0.1 * 0.4 * math.sqrt(40) * orthogonalise(gradient), **close)
+    assert_close(vector.data, torch.full((5,), -0.1))
+
+
+def test_training_mixes_shots_and_absent_classes_and_resumes_anywhere(session):
+    job = Training(Experiment(session, tiny_recipe(session, "fusion", train__max_episodes=800), True), 0)
+    batches = list(job.batches())
+    assert {len({len(episode.supports) for episode in batch}) for batch in batches} == {1}
+    assert {len(batch[0].supports) for batch in batches} == {1, 2, 3, 4, 5}
+    episodes, areas = list(chain(*batches)), session.dataset.areas
+    assert 0.15 < sum(not areas[e.query.image, e.label] for e in episodes) / len(episodes) < 0.25
+    assert all(areas[view.image, e.label] and view.image != e.query.image for e in episodes for view in e.supports)
+    assert list(job.batches(77)) == batches[77:]
+
+
+def test_it_segments_and_tells_absence_on_held_out_classes(session, fusion_run):
+    evaluation = Evaluation(Experiment(session, fusion_run.recipe), 0, fusion_run)
+    assert evaluation.score().scores.miou > 50  # the classes differ in colour, which even random encoders keep
+    shown = evaluation.episodes[0]
+    absent = [e._replace(query=other.query) for e in shown for other in shown]
+    absent = [e for e in absent if not session.dataset.areas[e.query.image, e.label]][:12]
+    said = [torch.cat([evaluation.model(x).presence for _, x in evaluation.batches(part)]) for part in (shown, absent)]
+    assert (said[0] > 0).float().mean() > 0.7
+    assert (said[1] < 0).float().mean() > 0.7
+
+
+@pytest.mark.parametrize(
+    ("name", "recipe", "folds"), [("fusion-pascal", "pascal", 4), ("fusion-general", "general", 1)]
+)
+def test_shipped_heads_are_small_and_say_what_they_trained_on(name, recipe, folds):
+    runs = runs_in(shipped_runs()[name])
+    assert len(runs) == folds
+    assert sum(path.stat().st_size for path in shipped_runs()[name].rglob("*") if path.is_file()) < 4_000_000
+    for run in runs:
+        assert run.model(run.recipe, torch.device("cpu")).centre.any()
+        assert run.recipe.train == recipes.load(recipe, "fusion").train
+        unseen = {canonical(name) for name in CLASSES} - {canonical(name) for name in run.facts["trained_classes"]}
+        assert unseen == (set(map(canonical, CLASSES[5 * run.fold : 5 * run.fold + 5])) if folds == 4 else set())
