@@ -5,7 +5,7 @@ DEMO := fss-work/demo
 # The demo always uses the built-in shapes set, whatever FSS_DATA says.
 FSS := FSS_DATA= FSS_WORKDIR=$(DEMO) $(BIN)/fss
 
-.PHONY: setup test lint demo
+.PHONY: setup test lint demo weights
 
 setup: $(VENV)/.installed
 
@@ -15,12 +15,16 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	touch $@
 
 test: setup
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Retrain the shipped heads: make weights VOC=path/to/VOCdevkit COCO=path/to/coco
+weights: setup
+	$(BIN)/python scripts/build_weights.py "$(VOC)" "$(COCO)"
 
 demo: setup
 	$(FSS) prompts build

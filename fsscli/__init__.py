@@ -1,3 +1,19 @@
 """Few-shot semantic segmentation."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fsscli.errors import FssError
+
+if TYPE_CHECKING:
+    from fsscli.workflows.segmenter import Prediction, Segmenter
+
+__all__ = ["FssError", "Prediction", "Segmenter", "__version__"]
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    """Import torch only when it is needed, so that the command line starts at once."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("fsscli.workflows.segmenter"), name)

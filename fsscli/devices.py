@@ -1,6 +1,7 @@
 """Choosing a device and a precision."""
 
 import ctypes
+import os
 import platform
 
 import torch
@@ -9,16 +10,19 @@ from fsscli.errors import FssError
 
 
 def pick_device(name: str) -> torch.device:
+    """Under torchrun, ``cuda`` is the process's own GPU."""
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
     kind, colon, number = name.lower().partition(":")
+    if not colon:
+        number = os.environ.get("LOCAL_RANK", "0")
     if kind not in ("cpu", "cuda") or (colon and not number.isdecimal()):
         raise FssError(f"--device {name} is unknown. Use auto, cpu, cuda or cuda:N.")
-    if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
+    if kind == "cuda" and int(number) >= torch.cuda.device_count():
         raise FssError(
             f"--device {name}: torch sees {torch.cuda.device_count()} CUDA devices. Use --device cpu or auto."
         )
-    return torch.device(kind, int(number)) if colon and kind == "cuda" else torch.device(kind)
+    return torch.device(kind, int(number)) if kind == "cuda" else torch.device(kind)
 
 
 def float_dtype(precision: str, device: torch.device) -> torch.dtype:

@@ -9,6 +9,8 @@ from fsscli.errors import FssError, suggest
 from fsscli.settings import Recipe
 
 Overrides = Mapping[str, Any]  # by dotted key
+# Settings that may name a file. Whether two name the same is told by its content.
+BY_CONTENT = ("clip.model", "clip.weights", "dino.weights", "resnet.weights")
 
 
 def architectures() -> list[str]:
@@ -79,3 +81,10 @@ def _load(name: str, arch: str, beside: Path, children: tuple[Path, ...]) -> Rec
         elif value is not None or key not in Recipe.model_fields:  # an emptied section changes nothing
             flat[key] = value
     return override(base, flat, str(path))
+
+
+def with_absolute_paths(recipe: Recipe) -> Recipe:
+    """So that a run can be scored from any folder."""
+    paths = {key: path for key, path in recipe.flat().items() if key == "prompts" or key in BY_CONTENT}
+    files = {key: Path(path).expanduser() for key, path in paths.items() if path and Path(path).suffix}
+    return override(recipe, {key: str(path.absolute()) for key, path in files.items() if path.is_file()})

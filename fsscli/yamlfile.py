@@ -16,7 +16,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def shipped(folder: str) -> Path:
-    """``prompts`` or ``recipes``: inside the package in a wheel, beside it in a checkout."""
+    """``prompts``, ``recipes`` or ``weights``: inside the package in a wheel, beside it in a checkout."""
     package = Path(__file__).parent
     return package / folder if (package / folder).is_dir() else package.parent / folder
 

@@ -1,4 +1,4 @@
-"""Write a COCO folder of full size, to time indexing: python benchmarks/make_large_coco.py FOLDER
+"""Write a COCO folder of full size, to time indexing: python scripts/make_large_coco.py FOLDER
 
 It has 120,000 images of 640 x 480 and 900,000 instances of 8 to 48 vertices, 1% of them crowds. The
 images are hard links to a few JPEGs of COCO's usual 160 kB, so the disk's speed is left out.

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,8 +16,14 @@ from hypothesis import settings
 from PIL import Image
 
 from fsscli.cli.main import main
+from fsscli.data.examine import examine, usable
+from fsscli.data.formats import find_reader
 from fsscli.models.base import Inputs
+from fsscli.models.registry import ARCHITECTURES
+from fsscli.progress import Reporter
+from fsscli.workflows.experiment import Experiment
 from fsscli.workflows.session import Session
+from fsscli.workflows.train import Training
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -28,6 +35,10 @@ TINY = {
     "clip.size": 64,
     "clip.attention_blocks": 2,
     "clip.mid_block": 2,
+    "dino.model": "test_vit",
+    "dino.weights": "random",
+    "dino.size": 128,
+    "dino.blocks": [2, 3],
     "resnet.model": "test_resnet",
     "resnet.weights": "random",
     "resnet.size": 65,
@@ -52,6 +63,7 @@ _LEARNING = {
     "train__lr": 3e-3,
 }
 LEARNING = {"mtgnet": _LEARNING | {"train__input_lr": 1e-3}, "mfgnet": _LEARNING | {"train__input_lr": 3e-3}}
+LEARNING["fusion"] = {"train__max_episodes": 240}
 PALETTE = np.random.RandomState(0).randint(0, 256, 768).tolist()
 
 
@@ -121,6 +133,23 @@ def tiny_recipe(session, arch="mtgnet", **changes):
     return session.recipe("quick", arch, TINY | {key.replace("__", "."): value for key, value in changes.items()})
 
 
+@cache
+def trained(data, arch):
+    """A tiny model that has learnt something, trained once for all tests."""
+    session = Session(data.parents[2] / "shared-work", data, "cpu")
+    return Training(Experiment(session, tiny_recipe(session, arch, **LEARNING[arch]), training=True), 0).train().run
+
+
+@pytest.fixture(scope="session")
+def fusion_run(voc_template):
+    return trained(voc_template, "fusion")
+
+
+def read_set(path):
+    reader = find_reader(path)
+    return usable(examine(reader, reader.read(), Reporter()), Reporter())
+
+
 class Outcome(NamedTuple):
     code: int
     out: str
@@ -145,7 +174,7 @@ def fss(capsys):
 
     def run(*words, tiny=True):
         words = [str(word) for word in words]
-        cut = 2 if words[0] in ("prompts", "data") else 1
+        cut = 2 if words[0] in ("prompts", "data", "cache") else 1
         capsys.readouterr()
         with pytest.raises(SystemExit) as stopped:
             main([*words[:cut], *(TINY_FLAGS if tiny else []), *words[cut:]])
@@ -158,6 +187,7 @@ def random_inputs(seed, shots, grid=8, batch=2):
     """Inputs that suit every architecture, and their channels. The first class has fewer descriptions."""
     torch.manual_seed(seed)
     channels = {"clip.dense": 12, "clip.mid": 10, "resnet.low": 6, "resnet.mid": 7, "resnet.high": 9}
+    channels |= {"dino.block7": 11, "dino.block12": 13, "dino.colour": 48}
 
     def features(*lead):
         tokens = {name: torch.randn(*lead, grid, grid, width) for name, width in channels.items()}
@@ -173,3 +203,17 @@ def random_inputs(seed, shots, grid=8, batch=2):
     text[0, 2] = 0
     masks = cells.repeat_interleave(4, 2).repeat_interleave(4, 3)
     return Inputs(features(batch), features(batch, shots), masks, text), channels
+
+
+def described(recipe, seed, shots):
+    """An untrained model, always the same, and random inputs as it takes them."""
+    first, channels = random_inputs(0, 1)
+    words = {name: F.normalize(torch.randn(count, 12), dim=-1) for name, count in (("scenery", 3), ("objects", 6))}
+    model = ARCHITECTURES[recipe.arch](recipe, channels | {name: len(rows) for name, rows in words.items()})
+    model.calibrate(iter([first]), words)
+    inputs = random_inputs(seed, shots)[0]
+    if model.describes:
+        support = model.describe({name: values.flatten(0, 1) for name, values in inputs.support.items()})
+        inputs.query = model.describe(inputs.query)
+        inputs.support = {name: values.unflatten(0, (-1, shots)) for name, values in support.items()}
+    return model.eval(), inputs

@@ -5,16 +5,17 @@ import pickle
 import shutil
 
 import h5py
+import numpy as np
 import pytest
-import torch
 import torch.nn.functional as F
 from conftest import tiny_recipe
 from PIL import Image
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
-from fsscli.data.episodes import View
+from fsscli.data.episodes import Episode, View
 from fsscli.errors import FssError
+from fsscli.store.codec import unpack
 from fsscli.workflows import features
 from fsscli.workflows.cache import cache_features
 from fsscli.workflows.experiment import Experiment
@@ -62,17 +63,26 @@ def test_cached_and_live_features_agree_with_the_encoder(session, arch):
     exact = {"clip__precision": "float32", "resnet__precision": "float32"}
     cached, live = (source_of(session, arch, features=kind, **exact) for kind in ("cache", "live"))
     expected = live.encoder(live.load(VIEWS)["pixels"])
-    for source in (cached, live, live):  # the second time, from memory
-        found = source.finish(VIEWS, source.load(VIEWS))
+    for source in (cached, live):
+        found = unpack(source.finish(source.load(VIEWS)))
         assert found.keys() == expected.keys()
         assert all(F.cosine_similarity(found[name], expected[name], dim=-1).min() > 0.999 for name in found)
 
 
-def test_live_memory_is_bounded(session):
-    live = source_of(session, features="live", runtime__memory_gb=2e-5)
-    views = [View(image) for image in range(10)]
-    assert len(live.finish(views, live.load(views))["dense"]) == 10
-    assert 0 < len(live.recent) < 5
+@pytest.mark.parametrize("workers", [0, 1])
+def test_remembered_images_are_bounded_and_change_nothing(session, monkeypatch, workers):
+    groups = [[Episode(1, View(image), (View(0),))] for image in (1, 2, 3, 4, 5, 6, 1, 2, 6)]
+    finish, encoded = features.FeatureSource.finish, []
+    monkeypatch.setattr(
+        features.FeatureSource, "finish", lambda self, x: encoded.append(len(x["pixels"])) or finish(self, x)
+    )
+    found, counts = [], []
+    for memory in (1, 2e-5):
+        recipe = tiny_recipe(session, features="live", runtime__memory_gb=memory, runtime__workers=workers)
+        found.append([vars(batch.inputs) for batch in Experiment(session, recipe).batches(groups)])
+        counts.append(sum(encoded) - sum(counts))
+    assert counts[0] == 7 < counts[1]
+    assert_close(found[1], found[0], atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
@@ -93,17 +103,39 @@ def test_a_truncated_shard_alone_is_rebuilt(session):
     assert small not in shards(session)
 
 
-def test_a_flipped_bit_is_never_served(session):
-    source_of(session)
-    (shard,) = shards(session)
+def flip_bits(shard):
     with h5py.File(shard) as file:
-        place = file["features/mid"].id.get_offset() + 10
-    content = bytearray(shard.read_bytes())
-    content[place] ^= 1
-    shard.write_bytes(content)
-    with pytest.raises(FssError, match="Run the same command again"):
-        source_of(Session(session.workdir, session.reader.root), runtime__workers=1).load(VIEWS)
-    assert source_of(Session(session.workdir, session.reader.root)).load(VIEWS)["mid"].dtype == torch.int8
+        codes = file["features/mid"]
+        places = codes.id.get_offset() + np.arange(len(codes)) * codes[0].nbytes
+    content = np.fromfile(shard, np.uint8)
+    content[places] ^= 1
+    content.tofile(shard)
+
+
+@pytest.mark.parametrize("command", ["evaluate", "train --set train.lr=0.1", "cache-features --verify"])
+def test_a_flipped_bit_is_never_served_and_only_its_shard_is_rebuilt(session, voc, fss, command):
+    fill(session)
+    fss("train", "--data", voc)
+    score = fss("evaluate", "--data", voc, "--json").json["miou"]
+    holds_val, holds_train = shards(session)
+    bad, good = (holds_train, holds_val) if "train" in command else (holds_val, holds_train)
+    flip_bits(bad)
+    outcome = fss(*command.split(), "--data", voc, "--set", "runtime.workers=1", "--json")
+    assert outcome.json.get("miou", score) == score
+    assert f"{bad.name} was damaged" in outcome.err
+    assert (bad.exists(), good.exists()) == (False, True)
+
+
+def test_caches_are_listed_and_the_unused_removed(session, voc, fss):
+    fill(session, clip__size=32)
+    fss("train", "--data", voc)
+    caches = fss("cache", "list", "--json", tiny=False).json["caches"]
+    unused, used = sorted(caches, key=lambda cache: cache["encoder"]["size"])
+    assert (unused["views"], unused["used_by"], len(used["used_by"])) == (120, [], 1)
+    assert "no cache called .." in fss("cache", "remove", "..", tiny=False).error
+    removed = fss("cache", "remove", "--unused", "--json", tiny=False).json
+    assert removed == {"removed": [unused["name"]], "bytes": unused["bytes"]}
+    assert fss("cache", "list", "--json", tiny=False).json["caches"] == [used]
 
 
 def test_a_newer_format_is_refused_and_kept(session):

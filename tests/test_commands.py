@@ -164,9 +164,12 @@ class TestWithVoc:
 def test_bench_times_every_stage(fss, monkeypatch):
     monkeypatch.setitem(bench.EPISODES, "cpu", 8)
     found = fss("bench", "--rounds", 1, "--device", "cpu", "--json").json
-    assert list(found["stages"]) == ["encode", "train", "evaluate 1-shot", "evaluate 5-shot", "start-up"]
-    assert all(stage["y"] > 0 for stage in found["stages"].values())
-    assert found["cache_bytes_per_view"] > 64 * (16 + 32)
+    assert list(found["architectures"]) == ["mtgnet", "mfgnet", "fusion"]
+    for measured in found["architectures"].values():
+        assert list(measured["stages"]) == list(bench.STAGES)
+        assert all(stage["y"] > 0 for stage in measured["stages"].values())
+        assert [name for name, stage in measured["stages"].items() if not stage["share_of_peak"]] == ["cache read"]
+        assert measured["cache_bytes_per_view"] > 64 * (16 + 32)
 
 
 def test_real_clip_finds_real_objects(fss, real_data, monkeypatch):

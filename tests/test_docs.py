@@ -14,6 +14,7 @@ from fsscli.settings import Recipe
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
+LINES = sorted({line for page in PAGES.values() for line in re.findall(r"^fss .*", page, re.M)})
 
 
 def test_every_setting_is_described():
@@ -21,13 +22,11 @@ def test_every_setting_is_described():
 
 
 def test_the_equations_functions_exist():
-    for file, name in re.findall(r"`([\w/]+\.py):(\w+)`", PAGES["models.md"]):
+    for file, name in re.findall(r"`([\w/]+\.py):(\w+)`", PAGES["models.md"] + PAGES["fusion.md"]):
         assert re.search(rf"(def|class) {name}\b", (ROOT / "fsscli/models" / file).read_text("utf-8"))
 
 
-@pytest.mark.parametrize(
-    "line", sorted({line for page in PAGES.values() for line in re.findall(r"^fss .*", page, re.M)})
-)
+@pytest.mark.parametrize("line", LINES)
 def test_example_commands_parse(line):
     command, words = get_command(app), shlex.split(line, comments=True)[1:]
     while hasattr(command, "commands"):

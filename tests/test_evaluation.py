@@ -5,24 +5,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from conftest import LEARNING, save_mask, tiny_recipe
+from conftest import LEARNING, save_mask, tiny_recipe, trained
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fsscli.data.images import read_labels
+from fsscli.data.masks import read_labels
 from fsscli.metrics import Scores, paired_interval
+from fsscli.workflows import features as features_module
 from fsscli.workflows.evaluate import Evaluation, count_pixels
 from fsscli.workflows.experiment import Experiment
-from fsscli.workflows.features import FeatureSource
 from fsscli.workflows.session import Session
-from fsscli.workflows.train import Training
 
 
-@pytest.fixture(scope="module", params=["mtgnet", "mfgnet"])
-def run(request, voc_template, tmp_path_factory):
-    session = Session(tmp_path_factory.mktemp("work"), voc_template, "cpu")
-    recipe = tiny_recipe(session, request.param, **LEARNING[request.param])
-    return Training(Experiment(session, recipe, training=True), 0).train().run
+@pytest.fixture(params=["mtgnet", "mfgnet", "fusion"])
+def run(request, voc_template):
+    return trained(voc_template, request.param)
 
 
 def evaluation(session, run, **changes):
@@ -105,13 +102,13 @@ def test_a_querys_labels_change_no_prediction(session, voc, run):
 
 @pytest.mark.parametrize("features", ["cache", "live"])
 def test_each_image_is_encoded_once(session, run, monkeypatch, features):
-    encode, encoded = FeatureSource.encode, []
+    encode, encoded = features_module.encode, []
     monkeypatch.setattr(
-        FeatureSource, "encode", lambda self, pixels: encoded.append(len(pixels)) or encode(self, pixels)
+        features_module, "encode", lambda net, pixels, *rest: encoded.append(len(pixels)) or encode(net, pixels, *rest)
     )
     job = evaluation(session, run, features=features, eval__episodes=60)
     job.score()
-    assert sum(encoded) == len(job.pools.queries)
+    assert sum(encoded) == len(job.pools.queries) * len(job.experiment.needs)
 
 
 def test_a_priors_threshold_does_not_depend_on_val_labels(session, voc):

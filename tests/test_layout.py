@@ -12,7 +12,7 @@ LAYERS = [
     {"report"},
     {"store"},
     {"data", "models", "grid", "recipe"},
-    {"yamlfile", "metrics", "devices"},
+    {"yamlfile", "metrics", "devices", "group"},
     {"settings", "errors", "progress", "__init__", "__version__"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
@@ -30,6 +30,6 @@ def test_imports_point_downwards_and_only_the_cli_prints():
     for path in package.rglob("*.py"):
         own = path.relative_to(package).with_suffix("").parts[0]
         for first, *rest in imports(path):
-            if first == "fsscli":
+            if first == "fsscli" and own != "__init__":  # which names the Python interface, without importing it
                 assert rest[0] == own or DEPTH[rest[0]] > DEPTH[own], f"{path} imports {rest}"
             assert first not in ("typer", "rich") or own == "cli", f"{path} imports {first}"

@@ -101,7 +101,7 @@ def test_the_loss_follows_equation_9():
 def test_standardised_maps_use_the_statistics_of_the_calibration_episodes():
     (first, channels), (second, _), (inputs, _) = (random_inputs(seed, 1, grid=4) for seed in range(3))
     model = Mfgnet(Recipe(mfgnet=MfgnetSettings(width=8, standardise=True, prior_maps=True)), channels)
-    model.calibrate(iter([first, second]))
+    model.calibrate(iter([first, second]), {})
     seen = torch.cat([first.query["resnet.mid"], second.query["resnet.mid"]]).flatten(0, 2)
     mean, deviation = seen.mean(0), seen.std(0, correction=0)
     query, supports = (

@@ -190,7 +190,8 @@ def test_the_loss_follows_equation_18_and_skips_ignored_pixels():
     model = Mtgnet(Recipe(mtgnet=MtgnetSettings(distillation=0)), {"clip.mid": 4})
     logits, target = torch.randn(2, 3, 4), torch.tensor([0, 1, 255], dtype=torch.uint8)[torch.randint(3, (2, 12, 17))]
     q1 = F.interpolate(logits[:, None], (12, 17), mode="bilinear")[:, 0].sigmoid()
-    expected = -(target * q1.log() + (1 - target.float()) * (1 - q1).log())[target != 255].mean()
+    expected = -(target * q1.log() + (1 - target.float()) * (1 - q1).log())
+    expected = sum(losses[labels != 255].mean() for losses, labels in zip(expected, target, strict=True)) / 2
     assert_close(model.loss(Output(logits, [logits]), target), expected)
     assert model.loss(Output(logits, [logits]), torch.full_like(target, 255)) == 0
 
@@ -209,4 +210,4 @@ def test_the_dice_term():
     logits, target = torch.randn(2, 5, 5), torch.tensor([0, 1, 255], dtype=torch.uint8)[torch.randint(3, (2, 5, 5))]
     pairs = [(x[t != 255].sigmoid(), t[t != 255]) for x, t in zip(logits, target, strict=True)]
     dice = sum(1 - (2 * (p * t).sum() + 1) / (p.sum() + t.sum() + 1) for p, t in pairs) / 2
-    assert_close(mixed.mask_loss(logits, target), plain.mask_loss(logits, target) + 2 * dice)
+    assert_close(mixed.mask_loss(logits, target).mean(), plain.mask_loss(logits, target).mean() + 2 * dice)

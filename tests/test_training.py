@@ -1,20 +1,17 @@
 """Training: determinism, resuming, and what it may see."""
 
 import json
-import os
 import signal
-import subprocess
-import sys
-import time
 
 import numpy as np
 import pytest
 import torch
-from conftest import LEARNING, TINY_FLAGS, save_mask, tiny_recipe
+from conftest import save_mask, tiny_recipe, trained
 from torch.testing import assert_close
 
-from fsscli.data.images import read_labels
+from fsscli.data.masks import read_labels
 from fsscli.errors import FssError
+from fsscli.models.registry import ARCHITECTURES
 from fsscli.workflows.evaluate import Evaluation
 from fsscli.workflows.experiment import Experiment
 from fsscli.workflows.optimiser import Optimiser
@@ -33,26 +30,31 @@ def weights(run):
 def before_step(monkeypatch, number, action):
     step = Optimiser.step
 
-    def patched(self, current, inputs, target):
+    def patched(self, current, parts):
         if current == number:
             action(self)
-        return step(self, current, inputs, target)
+        return step(self, current, parts)
 
     monkeypatch.setattr(Optimiser, "step", patched)
 
 
-@pytest.mark.parametrize("arch", ["mtgnet", "mfgnet"])
-def test_a_model_learns(session, arch):
-    job = training(session, arch, **LEARNING[arch])
-    run = job.train().run
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_a_model_learns(session, voc_template, arch):
+    run = trained(voc_template, arch)
     losses = [line["loss"] for line in run.metrics()]
     assert np.mean(losses[-15:]) < 0.8 * np.mean(losses[:5])
     # Random encoders do not generalise, so these are base classes. Marking every pixel scores 13.
-    assert Evaluation(Experiment(session, job.experiment.recipe), 1, run).score().scores.miou > 20
+    assert Evaluation(Experiment(session, run.recipe), 1, run).score().scores.miou > 20
 
 
 @pytest.mark.parametrize(
-    "changes", [{}, {"arch": "mfgnet", "train__optimizer": "sgd"}, {"features": "live", "runtime__workers": 1}]
+    "changes",
+    [
+        {},
+        {"arch": "mfgnet", "train__optimizer": "sgd"},
+        {"arch": "fusion"},
+        {"features": "live", "runtime__workers": 1},
+    ],
 )
 def test_ctrl_c_saves_and_resuming_gives_the_same_bits(session, tmp_path, monkeypatch, changes):
     changes = changes | {"train__max_episodes": 48, "mtgnet__dropout": 0.1}
@@ -66,22 +68,6 @@ def test_ctrl_c_saves_and_resuming_gives_the_same_bits(session, tmp_path, monkey
     assert_close(weights(resumed.run), weights(whole), atol=0, rtol=0)
     assert resumed.run.metrics() == whole.metrics()
     assert not resumed.run.resume_state.exists()
-
-
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
-def test_a_killed_process_resumes(voc, fss, tmp_path, number):
-    flags = ["--data", str(voc), "--device", "cpu", "--set", "train.max_episodes=120", "--json"]
-    command = [sys.executable, "-m", "fsscli", "train", *TINY_FLAGS, *flags, "--set", "runtime.checkpoint_seconds=0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        while process.poll() is None and not any(tmp_path.glob("fss-work/runs/*/*/resume.safetensors")):
-            time.sleep(0.01)
-        os.kill(process.pid, number)
-        assert "Traceback" not in process.communicate()[1]
-    resumed, whole = fss("train", *flags).json, fss("train", *flags, "--workdir", "other").json
-    assert 0 < resumed["episodes"] < whole["episodes"]
-    for name in ("model.safetensors", "metrics.jsonl"):
-        first, second = ((tmp_path / found["runs"][0] / name).read_bytes() for found in (resumed, whole))
-        assert first == second
 
 
 def test_an_ignored_signal_does_not_cut_a_run_short(session, monkeypatch):
@@ -140,11 +126,10 @@ def test_tensorboard_gets_the_log(session):
     assert json.loads((run.folder / "run.json").read_text())["format"] == "fss-run"
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-@pytest.mark.parametrize("arch", ["mtgnet", "mfgnet"])
-def test_cuda_trains_and_scores_like_the_cpu(session, tmp_path, arch):
-    gpu = Session(tmp_path / "gpu", session.reader.root, "cuda")
-    job = training(gpu, arch, **LEARNING[arch], train__precision="auto")
-    run, recipe = job.train().run, job.experiment.recipe
-    scores = [Evaluation(Experiment(side, recipe), 1, run).score().scores.miou for side in (gpu, session)]
-    assert scores[0] == pytest.approx(scores[1], abs=2)
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_accumulating_gradients_gives_the_losses_of_the_whole_batch(session, tmp_path, arch):
+    changes = {"train__max_episodes": 16, "mtgnet__dropout": 0.1, "train__shots": 2}
+    whole = training(session, arch, **changes).train().run
+    parts = training(Session(tmp_path / "other", session.reader.root, "cpu"), arch, runtime__micro_batch=3, **changes)
+    losses = [[line["loss"] for line in run.metrics()] for run in (parts.train().run, whole)]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-3)

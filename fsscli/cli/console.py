@@ -1,6 +1,7 @@
 """All printing. Results go to stdout; messages and progress go to stderr."""
 
 import json
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,9 +20,14 @@ from fsscli.report.tables import Table, printable, show
 LINE_SECONDS = 20  # between progress lines, where there is no terminal for a bar
 
 
+def _silent() -> bool:
+    """Of the processes that torchrun starts, the first speaks for all."""
+    return int(os.environ.get("WORLD_SIZE", 1)) > 1 and os.environ.get("RANK") != "0"
+
+
 def say(text: str, style: str = "", stderr: bool = True) -> None:
     plain = "\n".join(map(printable, text.split("\n")))
-    Console(stderr=stderr, soft_wrap=True).print(Text(plain, style))
+    Console(stderr=stderr, soft_wrap=True, quiet=_silent() and style != "red").print(Text(plain, style))
 
 
 def print_table(table: Table, stderr: bool = False) -> None:
@@ -32,7 +38,7 @@ def print_table(table: Table, stderr: bool = False) -> None:
     drawn = RichTable(*columns, box=box.SIMPLE_HEAD)
     for row in table.rows:
         drawn.add_row(*(Text(show(value)) for value in row))
-    console = Console(stderr=stderr)
+    console = Console(stderr=stderr, quiet=_silent())
     if not console.is_terminal:
         console.width = 200
     say(table.title, "bold", stderr)
@@ -43,6 +49,8 @@ def print_table(table: Table, stderr: bool = False) -> None:
 
 def finish(as_json: bool, data: str | None, content: dict[str, Any], shown: Sequence[Table | str]) -> None:
     """Print a command's result. ``data`` is the title of the data set that it came from."""
+    if _silent():
+        return
     if as_json:
         print(json.dumps({**({"data": data} if data else {}), **content}, default=str))
         return
@@ -59,7 +67,7 @@ class ConsoleReporter(Reporter):
 
     @contextmanager
     def track(self, title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-        console = Console(stderr=True)
+        console = Console(stderr=True, quiet=_silent())
         if console.is_terminal:
             columns = (
                 progress.MofNCompleteColumn(),

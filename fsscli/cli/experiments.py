@@ -12,6 +12,7 @@ from fsscli.errors import FssError
 def cache_features(
     arch: o.Arch = None,
     fold: Annotated[str | None, Option(help="Encode only what these folds use. Default: every image.")] = None,
+    verify: Annotated[bool, Option("--verify", help="First read every entry, and rebuild what is damaged.")] = False,
     data: o.Data = None,
     workdir: o.Workdir = o.WORKDIR,
     recipe: o.RecipeName = None,
@@ -25,7 +26,9 @@ def cache_features(
     from fsscli.workflows.experiment import Experiment
 
     folds, session = o.parse_folds(fold), o.open_session(workdir, data, device)
-    report = cache.cache_features(Experiment(session, session.recipe(recipe, arch, o.overrides(sets))), folds)
+    report = cache.cache_features(
+        Experiment(session, session.recipe(recipe, arch, o.overrides(sets)), True), folds, verify
+    )
     line = (
         f"Encoded {report.encoded:,} views of {session.dataset.title} in {report.seconds:.1f} s and reused "
         f"{report.reused:,}. The cache holds {report.bytes / 1e6:,.0f} MB."
@@ -54,7 +57,7 @@ def train(
     folds, session = o.parse_folds(fold) or [0], o.open_session(workdir, data, device)
     settings = session.recipe(recipe, arch, o.overrides(sets, train={"shots": shots}))
     experiment = Experiment(session, settings, training=True)
-    trainings = [Training(experiment, number) for number in folds]
+    trainings = [Training(experiment, number) for number in session.filled(folds)]
     done = [training.train(tensorboard) for training in trainings]
     content = {
         "runs": [str(item.run.folder.absolute()) for item in done],
@@ -73,6 +76,8 @@ def evaluate(
     shots: o.Shots = None,
     seeds: o.Seeds = None,
     episodes: o.Episodes = None,
+    weights: Annotated[str | None, Option(help="Shipped weights, such as fusion-pascal, or a run folder.")] = None,
+    no_text: o.NoText = False,
     prior: Annotated[str | None, Option(help="Score an untrained prior, such as acc or visual, instead.")] = None,
     picture: Annotated[Path | None, Option(help="Draw priors and predictions into this PNG file.")] = None,
     save_episodes: Annotated[Path | None, Option(help="List the episodes and their counts in this CSV file.")] = None,
@@ -87,15 +92,21 @@ def evaluate(
     from fsscli.cli.console import finish
     from fsscli.report import scores
     from fsscli.store.files import write_text
+    from fsscli.store.runs import locate_weights
     from fsscli.workflows.checkpoints import plan_evaluations
 
+    if run and weights:
+        raise FssError(f"Both {run} and --weights {weights} name a model. Leave out one of them.")
     o.check_output(picture, ".png")
     o.check_output(save_episodes, ".csv")
     folds, session = o.parse_folds(fold), o.open_session(workdir, data, device)
     overrides = o.overrides(sets, eval={"shots": shots, "seeds": seeds, "episodes": episodes})
-    evaluations = plan_evaluations(session, run, recipe, arch, folds, overrides, prior)
+    overrides |= {"eval.text": False} if no_text else {}
+    evaluations = plan_evaluations(
+        session, locate_weights(weights) if weights else run, recipe, arch, folds, overrides, prior
+    )
     results = [evaluation.score() for evaluation in evaluations]
-    if save_episodes:
+    if save_episodes and session.group.leads:
         write_text(save_episodes, scores.episode_rows(results, [s.name for s in session.dataset.samples]).csv())
     if picture:
         from fsscli.workflows.report import write_picture
@@ -134,18 +145,21 @@ def ablate(
     from fsscli.cli.console import finish, print_table
     from fsscli.report import ablation as output
     from fsscli.report.tables import Table
+    from fsscli.store.runs import locate_weights
     from fsscli.workflows.ablate import Ablation
 
     session = o.open_session(workdir, data, device)
     flags = {"shots": shots if reuse else None, "seeds": seeds, "episodes": episodes}
     overrides = o.overrides(sets, train={"shots": None if reuse else shots}, eval=flags)
-    ablation = Ablation(session, cells, overrides, recipe, arch, folds, reuse)
+    ablation = Ablation(session, cells, overrides, recipe, arch, folds, locate_weights(reuse) if reuse else None)
     steps = ablation.plan()
     planned = Table(f"Plan: {cells.title}", ["cell", "fold", "to do"], [list(step) for step in steps])
     if plan:
         return finish(as_json, session.dataset.title, {"plan": steps}, [planned])
     print_table(planned, stderr=True)
     results = ablation.run()
+    if not session.group.leads:
+        return
     rows = output.comparisons(cells, results)
     table = output.table(cells, results, rows)
     files = output.write(ablation.folder(), table, results, rows)

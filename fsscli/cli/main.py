@@ -8,11 +8,13 @@ from typing import Annotated
 import typer
 
 from fsscli import __version__
-from fsscli.cli import data, experiments, prompts, reports
+from fsscli.cli import cache, data, experiments, predict, prompts, reports
 from fsscli.errors import FssError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command(cls=predict.InOrder)(predict.predict)
 app.add_typer(prompts.app, name="prompts")
+app.add_typer(cache.app, name="cache")
 app.add_typer(data.app, name="data")
 for command in (experiments.cache_features, experiments.train, experiments.evaluate, experiments.ablate):
     app.command()(command)
@@ -30,7 +32,7 @@ def _show_version(wanted: bool) -> None:
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
 ) -> None:
-    """Few-shot semantic segmentation: train, score and ablate MTGNet and MFGNet."""
+    """Few-shot semantic segmentation: label images from a few examples, or train, score and ablate models."""
 
 
 def _message(error: Exception) -> str | None:
@@ -39,8 +41,8 @@ def _message(error: Exception) -> str | None:
         return str(error)
     if isinstance(error, OSError):
         return f"{error}. Check the path, its permissions and the free space, then run the same command again."
-    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
-        return "Out of memory. Lower train.batch_size or eval.batch_size with --set."
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError" or "allocate memory" in str(error):
+        return "Out of memory. With --set, lower runtime.micro_batch, eval.batch_size or runtime.memory_gb."
     return None
 
 

@@ -13,10 +13,10 @@ if TYPE_CHECKING:
 WORKDIR = Path("fss-work")
 
 Data = Annotated[
-    Path | None, Option("--data", envvar="FSS_DATA", help="A VOC or COCO folder. Default: the built-in shapes set.")
+    Path | None, Option("--data", envvar="FSS_DATA", help="A labelled set. Default: the built-in shapes set.")
 ]
 Workdir = Annotated[Path, Option("--workdir", envvar="FSS_WORKDIR", help="Holds indexes, banks, caches and runs.")]
-Arch = Annotated[str | None, Option("--arch", help="mtgnet (the default) or mfgnet.")]
+Arch = Annotated[str | None, Option("--arch", help="mtgnet (the default), mfgnet or fusion.")]
 RecipeName = Annotated[
     str | None, Option("--recipe", help="A recipe's name or file. Default: the paper's on PASCAL and COCO, else quick.")
 ]
@@ -26,6 +26,7 @@ Shots = Annotated[int | None, Option("--shots", help="Supports in an episode.")]
 Seeds = Annotated[int | None, Option("--seeds", help="Number of seeds to score with.")]
 Episodes = Annotated[int | None, Option("--episodes", help="Test episodes for each seed.")]
 Device = Annotated[str, Option("--device", help="auto, cpu, cuda or cuda:N.")]
+NoText = Annotated[bool, Option("--no-text", help="Do not give the model the class's name.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else, on stdout.")]
 
 

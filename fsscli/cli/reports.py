@@ -35,10 +35,10 @@ def report(
 
 
 def bench(
-    arch: o.Arch = None,
+    arch: Annotated[str | None, Option(help="Default: all.")] = None,
     recipe: Annotated[str, Option(help="A recipe's name or file.")] = "pascal",
     sets: o.Sets = None,
-    rounds: Annotated[int, Option(min=1, max=100, help="Times to measure each stage; the median counts.")] = 3,
+    rounds: Annotated[int, Option(min=1, max=100, help="Times to measure each stage; the median counts.")] = 1,
     device: o.Device = "auto",
     as_json: o.Json = False,
 ) -> None:
@@ -50,18 +50,18 @@ def bench(
 
     keep_freed_memory()
     found = benchmark(arch, recipe, o.overrides(sets), device, rounds, ConsoleReporter())
-    rows: list[list[Value]] = [
-        [name, stage["seconds"] * 1000, 1 / stage["seconds"], f"{stage['y']:.3f}"]
-        for name, stage in found["stages"].items()
-    ]
-    notes = [
+    tables = []
+    for name, measured in found["architectures"].items():
+        rows: list[list[Value]] = [
+            [stage, s["seconds"] * 1000, s["rate"], f"{s['y']:.3f}", f"{s['share_of_peak']:.0%} of {s['precision']}"]
+            for stage, s in measured["stages"].items()
+        ]
+        notes = [f"Cache: {measured['cache_bytes_per_view'] / 1e6:.2f} MB a view."]
+        tables.append(Table(f"{name} on {found['hardware']}", ["stage", "ms", "a second", "Y", "peak"], rows, notes))
+    on_gpu = found["peak_gpu_memory_bytes"]
+    lines = [
         f"Y = {found['yardstick_seconds']:.2f} s: open_clip's ViT-B/16 encode_image, float32, 480 x 480, on the CPU.",
-        f"Cache: {found['cache_bytes_per_view'] / 1e6:.2f} MB a view.",
-        f"Peak memory: {found['peak_memory_bytes'] / 1e9:.2f} GB.",
+        f"Start-up: {found['start_up_seconds']:.2f} s. Peak memory: {found['peak_memory_bytes'] / 1e9:.2f} GB"
+        + (f", and {on_gpu / 1e9:.2f} GB on the GPU." if on_gpu else "."),
     ]
-    finish(
-        as_json,
-        None,
-        found,
-        [Table(f"{found['arch']} on {found['hardware']}", ["stage", "ms", "a second", "Y"], rows, notes)],
-    )
+    finish(as_json, None, found, [*tables, *lines])

@@ -28,8 +28,9 @@ def caveats(results: Sequence[Result]) -> list[str]:
     """What a reader must know before quoting these scores."""
     facts = results[0].facts
     rules = sorted({result.facts["recipe"]["data"]["novel_images"] for result in results})
+    text = "" if facts["recipe"]["eval"].get("text", True) else "no class names, "
     notes = [
-        f"Data: {facts['data_title']}, fingerprint {facts['data']}. {facts['shots']}-shot, {facts['seeds']} "
+        f"Data: {facts['data_title']}, fingerprint {facts['data']}. {facts['shots']}-shot, {text}{facts['seeds']} "
         f"seed{'s' * (facts['seeds'] > 1)} of {facts['episodes']:,} episodes; data.novel_images={' and '.join(rules)}."
     ]
     for result in results:

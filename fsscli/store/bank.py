@@ -32,12 +32,16 @@ def open_bank(prompts: Prompts, clip: Clip, workdir: Path, reporter: Reporter) -
     with contextlib.suppress(FileNotFoundError, Damaged):
         rows = torch.from_numpy(load_arrays(path, "bank")[0]["embeddings"])
     if rows is None:
-        rows, built = _embed(prompts, clip, reporter), True
+        rows, built = embed(prompts, clip, reporter), True
         save_arrays(path, "bank", {"embeddings": rows.numpy()}, header)
-    return Bank(path, prompts, list(rows.split([len(texts) for texts in prompts.descriptions.values()])), built)
+    return Bank(path, prompts, by_class(prompts, rows), built)
 
 
-def _embed(prompts: Prompts, clip: Clip, reporter: Reporter) -> Tensor:
+def by_class(prompts: Prompts, rows: Tensor) -> list[Tensor]:
+    return list(rows.split([len(texts) for texts in prompts.descriptions.values()]))
+
+
+def embed(prompts: Prompts, clip: Clip, reporter: Reporter) -> Tensor:
     """One row a description: the mean of its embeddings under all templates."""
     from fsscli.models.encoders.clip import encode_text
 

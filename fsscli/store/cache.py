@@ -1,9 +1,11 @@
 """Packed features in immutable HDF5 shards. One folder holds one encoder's entries."""
 
+import io
 import json
 import os
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +15,14 @@ import torch
 from numpy.typing import NDArray
 
 from fsscli.store.codec import Packed
-from fsscli.store.files import Damaged, atomic, check_stamp, checksum, stamp
+from fsscli.store.files import Damaged, check_stamp, checksum, stamp, write_bytes
 
 OPEN_SHARDS = 128
 UNREADABLE = (OSError, KeyError, ValueError, TypeError, RuntimeError)  # all that h5py raises for a broken file
+
+
+class BadShard(Damaged):
+    """A shard failed while it was read, and is gone. Preparing its views again rebuilds it."""
 
 
 def _entry_checksum(key: str, entry: dict[str, NDArray[Any]]) -> int:
@@ -40,13 +46,19 @@ class FeatureCache:
 
     def scan(self) -> list[Path]:
         """Learn of new shards. Return those that cannot be opened; their entries count as missing."""
-        damaged = []
-        for path in sorted(self.folder.glob("*.h5")):
+        damaged, paths = [], sorted(self.folder.glob("*.h5"))
+        if gone := self._scanned - {path.name for path in paths}:
+            self._scanned -= gone
+            self._verified -= {key for key, (shard, _) in self.places.items() if shard in gone}
+            self.places = {key: place for key, place in self.places.items() if place[0] not in gone}
+        for path in paths:
             if path.name in self._scanned:
                 continue
             try:
                 with h5py.File(path, "r", locking=False) as file:
-                    check_stamp(json.loads(file.attrs["fss"]), "cache", path)
+                    header = json.loads(file.attrs["fss"])
+                    check_stamp(header, "cache", path)
+                    self.encoder = self.encoder or header["encoder"]
                     keys = [key.decode() for key in file["keys"][:]]
             except (PermissionError, BlockingIOError):
                 raise
@@ -56,6 +68,16 @@ class FeatureCache:
             self._scanned.add(path.name)
             self.places |= {key: (path.name, row) for row, key in enumerate(keys)}
         return damaged
+
+    def verify(self) -> Iterator[BadShard]:
+        """Read every entry, and remove each shard that fails."""
+        self.scan()
+        for _, places in groupby(self.places.items(), lambda item: item[1][0]):
+            try:
+                for key, _ in places:
+                    self._entry(key, ())
+            except BadShard as error:
+                yield error
 
     def size(self) -> int:
         return sum(path.stat().st_size for path in self.folder.glob("*.h5"))
@@ -67,12 +89,14 @@ class FeatureCache:
             _entry_checksum(key, {name: rows[row] for name, rows in arrays.items()}) for row, key in enumerate(keys)
         ]
         path = self.folder / f"{uuid.uuid4().hex}.h5"
-        with atomic(path) as temporary, h5py.File(temporary, "w", locking=False) as file:
+        content = io.BytesIO()  # HDF5 does not survive a full disk, so it never meets one
+        with h5py.File(content, "w") as file:
             file.attrs["fss"] = np.bytes_(json.dumps({**stamp("cache"), "encoder": self.encoder}))
             file["keys"] = np.array(keys, dtype="S")
             file["crc32"] = np.array(sums, np.uint32)
             for name, rows in arrays.items():
                 file[f"features/{name}"] = rows
+        write_bytes(path, content.getbuffer())
         self._scanned.add(path.name)
         self.places |= {key: (path.name, row) for row, key in enumerate(keys)}
 
@@ -92,13 +116,10 @@ class FeatureCache:
             self._verified.add(key)
             return {name: entry[name] for name in wanted}
         except UNREADABLE as error:
-            if getattr(error, "errno", None):  # the system's fault, not the file's
+            if getattr(error, "errno", None) and not isinstance(error, FileNotFoundError):  # not the file's fault
                 raise
             (self.folder / shard).unlink(missing_ok=True)
-            raise Damaged(
-                f"The cache shard {self.folder / shard} was damaged ({error}) and has been removed. "
-                "Run the same command again to rebuild it and go on."
-            ) from error
+            raise BadShard(f"The cache shard {self.folder / shard} was damaged ({error}), and is removed.") from error
 
     def _shard(self, shard: str) -> dict[str, h5py.Dataset]:
         if self._owner != os.getpid():

@@ -41,12 +41,12 @@ def pack(features: Features) -> Packed:
 
 
 def unpack(packed: Packed) -> Features:
-    """The inverse of ``pack``, within rounding."""
+    """The inverse of ``pack``, within rounding. Names may have a prefix."""
     features = {}
     for name, codes in packed.items():
-        if name == "attention":
+        if name.endswith("attention"):
             size = isqrt(2 * codes.shape[-1])
-            roots = _gather(codes, _triangle(size, codes.device)[1]).float().mul_(packed["attention.scale"])
+            roots = _gather(codes, _triangle(size, codes.device)[1]).float().mul_(packed[f"{name}.scale"])
             features[name] = roots.mul_(roots).unflatten(-1, (size, size))
         elif not name.endswith(".scale"):
             features[name] = codes.float().mul_(packed[f"{name}.scale"])

@@ -20,7 +20,7 @@ from safetensors.numpy import save
 from fsscli.errors import FssError
 from fsscli.progress import Reporter
 
-VERSIONS = {"index": 1, "bank": 1, "cache": 1, "run": 1, "checkpoint": 1, "result": 1}
+VERSIONS = {"index": 1, "bank": 1, "cache": 1, "run": 1, "checkpoint": 1, "result": 1, "predictions": 1}
 PARTIAL = ".partial"
 
 
@@ -46,11 +46,6 @@ def digest_of(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
-
-
 def checksum(arrays: Mapping[str, NDArray[Any]]) -> int:
     total = 0
     for name in sorted(arrays):
@@ -62,17 +57,21 @@ def checksum(arrays: Mapping[str, NDArray[Any]]) -> int:
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a temporary path that becomes ``path`` only once it is whole and on the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
+    temporary = path.with_name(f".{path.name[:40]}.{uuid.uuid4().hex[:8]}{PARTIAL}")
     try:
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
         temporary.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(temporary)):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
     finally:
         temporary.unlink(missing_ok=True)
 
 
-def write_bytes(path: Path, content: bytes) -> None:
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
     with atomic(path) as temporary:
         temporary.write_bytes(content)
 

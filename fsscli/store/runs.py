@@ -12,7 +12,9 @@ import yaml
 from torch import Tensor
 
 from fsscli import yamlfile
-from fsscli.errors import FssError
+from fsscli.errors import FssError, suggest
+from fsscli.models.base import Architecture
+from fsscli.models.registry import ARCHITECTURES
 from fsscli.settings import Recipe
 from fsscli.store.files import Damaged, check_stamp, load_arrays, save_arrays, stamp, write_text
 
@@ -80,6 +82,12 @@ class Run:
             raise FssError(f"{path} belongs to the run {header['run']}, not {self.facts['id']}. Put it back there.")
         return {name: torch.from_numpy(array) for name, array in arrays.items()}, header
 
+    def model(self, recipe: Recipe, device: torch.device) -> Architecture:
+        """The trained model, ready to predict."""
+        model = ARCHITECTURES[recipe.arch](recipe, self.facts["channels"])
+        model.load_state_dict(self.load(self.weights)[0])
+        return model.to(device).eval()
+
     def metrics(self) -> list[dict[str, float]]:
         """One record a step. A last line cut short by a crash is dropped."""
         lines = self.log.read_text("utf-8").split("\n")[:-1] if self.log.is_file() else []
@@ -98,3 +106,17 @@ def runs_in(path: Path) -> list[Run]:
     if not finished:
         raise FssError(f"{path} has not finished training. Run its fss train command again to resume it.")
     return finished
+
+
+def shipped_runs() -> dict[str, Path]:
+    return {path.name: path for path in sorted(yamlfile.shipped("weights").glob("*")) if path.is_dir()}
+
+
+def locate_weights(name: str | Path) -> Path:
+    """Shipped weights by their name, or else the user's run folder."""
+    path = shipped_runs().get(str(name)) or Path(name).expanduser()
+    if not path.exists():
+        raise FssError(
+            f"There are no weights called {name}, and no such run folder. {suggest(str(name), shipped_runs())}"
+        )
+    return path

@@ -11,11 +11,11 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from fsscli.data.files import file_digest
 from fsscli.devices import encoder_dtype
 from fsscli.errors import FssError, suggest
 from fsscli.models.encoders.base import ImageEncoder
-from fsscli.settings import ClipSettings, Recipe, ResNetSettings
-from fsscli.store.files import file_digest
+from fsscli.settings import ClipSettings, DinoSettings, Recipe, ResNetSettings
 
 RANDOM = "random"  # seeded random weights, for tests and benchmarks
 
@@ -30,8 +30,9 @@ class Backbone:
 
     name: str
     hub_file: str
+    has_int8 = True
 
-    def __init__(self, settings: ClipSettings | ResNetSettings) -> None:
+    def __init__(self, settings: ClipSettings | DinoSettings | ResNetSettings) -> None:
         self.settings = settings
 
     def hub_repository(self) -> str:
@@ -72,7 +73,18 @@ class Backbone:
     @property
     def identity(self) -> dict[str, Any]:
         """Everything that changes this encoder's features."""
-        return self.settings.model_dump() | self.network_id
+        return self.settings.model_dump(mode="json") | self.network_id
+
+    def dtype(self, device: torch.device) -> torch.dtype:
+        return encoder_dtype(self.settings.precision, device, self.has_int8)
+
+    def _check_patches(self, patch: int) -> None:
+        size = self.settings.size
+        if size % patch:
+            below = size // patch * patch
+            raise FssError(
+                f"{self.name}.size={size} does not fit {patch}-pixel patches. Use {below} or {below + patch}."
+            )
 
     def _assemble(self, build: Callable[[], nn.Module]) -> Any:
         if self.file is None:
@@ -96,12 +108,8 @@ class Clip(Backbone):
     def __init__(self, settings: ClipSettings) -> None:
         super().__init__(settings)
         vision = self.config["vision_cfg"]
-        patch, depth = vision["patch_size"], vision["layers"]
-        if settings.size % patch:
-            below = settings.size // patch * patch
-            raise FssError(
-                f"clip.size={settings.size} does not fit {patch}-pixel patches. Use {below} or {below + patch}."
-            )
+        self._check_patches(vision["patch_size"])
+        depth = vision["layers"]
         if settings.mid_block > depth or settings.attention_blocks > depth:
             raise FssError(
                 f"{settings.model} has {depth} blocks. Keep clip.mid_block and clip.attention_blocks within that."
@@ -151,9 +159,7 @@ class Clip(Backbone):
     def image_encoder(self, device: torch.device) -> ImageEncoder:
         from fsscli.models.encoders.clip import ClipImageEncoder
 
-        return ClipImageEncoder(
-            self.network(), self.settings, device, encoder_dtype(self.settings.precision, device, True)
-        )
+        return ClipImageEncoder(self.network(), self.settings, device, self.dtype(device))
 
     def tokenise(self, texts: list[str]) -> list[Tensor]:
         """Token ids with their start and end marks, never cut short."""
@@ -165,8 +171,46 @@ class Clip(Backbone):
         ]
 
 
-class ResNet(Backbone):
-    name, hub_file = "resnet", "model.safetensors"
+class TimmBackbone(Backbone):
+    hub_file = "model.safetensors"
+
+    def hub_repository(self) -> str:
+        import timm
+
+        name, names = f"{self.settings.model}.{self.settings.weights}", timm.list_pretrained()
+        if name not in names:
+            keys = f"{self.name}.model and {self.name}.weights"
+            raise FssError(f"{keys} give {name}, which timm lacks. {suggest(name, names)}")
+        return f"timm/{name}"
+
+    def network(self, names: list[str], family: str, **options: Any) -> Any:
+        import timm
+
+        model = self.settings.model
+        if model not in names:
+            raise FssError(f"{self.name}.model={model} is not one of timm's {family}. {suggest(model, names)}")
+        return self._assemble(lambda: timm.create_model(model, **options))
+
+
+class Dino(TimmBackbone):
+    name = "dino"
+    settings: DinoSettings
+
+    def image_encoder(self, device: torch.device) -> ImageEncoder:
+        import timm
+
+        from fsscli.models.encoders.dino import DinoEncoder
+
+        names = timm.list_models(["*_dinov2", "test_vit"], exclude_filters="*giant*")  # the giant has a gated MLP
+        network = self.network(names, "small, base or large DINOv2 models")
+        self._check_patches(network.patch_embed.patch_size[0])
+        if max(self.settings.blocks) > len(network.blocks):
+            raise FssError(f"{self.settings.model} has {len(network.blocks)} blocks. Keep dino.blocks within that.")
+        return DinoEncoder(network, self.settings, device, self.dtype(device))
+
+
+class ResNet(TimmBackbone):
+    name, has_int8 = "resnet", False
     settings: ResNetSettings
 
     def __init__(self, settings: ResNetSettings) -> None:
@@ -178,27 +222,18 @@ class ResNet(Backbone):
                 f"resnet.size={size} must be one over a multiple of {stride}. Use {below} or {below + stride}."
             )
 
-    def hub_repository(self) -> str:
-        import timm
-
-        name, names = f"{self.settings.model}.{self.settings.weights}", timm.list_pretrained("*resne*")
-        if name not in names:
-            raise FssError(f"resnet.model and resnet.weights give {name}, which timm lacks. {suggest(name, names)}")
-        return f"timm/{name}"
-
     def image_encoder(self, device: torch.device) -> ImageEncoder:
         import timm
 
         from fsscli.models.encoders.resnet import ResNetEncoder
 
-        model, names = self.settings.model, timm.list_models(module="resnet")
-        if model not in names:
-            raise FssError(f"resnet.model={model} is not one of timm's ResNets. {suggest(model, names)}")
-        network = self._assemble(
-            lambda: timm.create_model(model, output_stride=self.settings.stride, zero_init_last=False)
-        )
-        return ResNetEncoder(network, self.settings, device, encoder_dtype(self.settings.precision, device, False))
+        names = timm.list_models(module="resnet")
+        network = self.network(names, "ResNets", output_stride=self.settings.stride, zero_init_last=False)
+        return ResNetEncoder(network, self.settings, device, self.dtype(device))
+
+
+BACKBONES: dict[str, Callable[[Any], Backbone]] = {"clip": Clip, "dino": Dino, "resnet": ResNet}
 
 
 def backbone(name: str, recipe: Recipe) -> Backbone:
-    return Clip(recipe.clip) if name == "clip" else ResNet(recipe.resnet)
+    return BACKBONES[name](getattr(recipe, name))

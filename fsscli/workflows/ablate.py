@@ -8,8 +8,10 @@ from typing import Any
 from fsscli.data.folds import canonical
 from fsscli.errors import FssError
 from fsscli.grid import Cell, Grid
+from fsscli.models.registry import ARCHITECTURES
 from fsscli.report.ablation import CellResult
 from fsscli.store.files import digest_of
+from fsscli.store.weights import BACKBONES
 from fsscli.workflows.checkpoints import plan_evaluations
 from fsscli.workflows.evaluate import Evaluation
 from fsscli.workflows.experiment import Experiment
@@ -50,14 +52,14 @@ class Ablation:
             else:
                 resolved = session.recipe(recipe, arch or grid.arch, settings)
                 trainer, scorer = Experiment(session, resolved, training=True), Experiment(session, resolved)
-                trainings = [Training(trainer, fold) for fold in folds or grid.folds]
+                trainings = [Training(trainer, fold) for fold in session.filled(folds or grid.folds)]
                 jobs = [Job(training, Evaluation(scorer, training.fold, training.run)) for training in trainings]
             self._check(cell, jobs)
             self.jobs.append(jobs)
 
     def _check(self, cell: Cell, jobs: list[Job]) -> None:
         experiment = jobs[0].evaluation.experiment
-        unread = {"clip", "resnet", "mtgnet", "mfgnet"} - {experiment.recipe.arch, *experiment.needs}
+        unread = {*BACKBONES, *ARCHITECTURES} - {experiment.recipe.arch, *experiment.needs}
         for key in cell.set:
             if key.split(".")[0] in unread:
                 raise FssError(f"{experiment.recipe.arch} does not read {key} with these settings. Vary another key.")
@@ -87,7 +89,7 @@ class Ablation:
             self.session.reporter.note(f"Cell {number} of {len(self.jobs)}: {cell.name}")
             results = []
             for job in jobs:
-                if job.training and not job.training.run.finished:
+                if job.training and self.session.group.any(not job.training.run.finished):
                     job.training.train()
                 results.append(job.evaluation.stored() or job.evaluation.score())
                 vars(job.evaluation).pop("model", None)

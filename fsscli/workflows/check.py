@@ -52,7 +52,7 @@ def check_dataset(session: Session, recipe: Recipe) -> Findings:
         {
             "label": label,
             "name": name,
-            "fold": fold_of[label],
+            "fold": fold_of.get(label),
             "train_pool": sizes["train"][label],
             "val_pool": sizes["val"][label],
         }

@@ -8,18 +8,17 @@ from typing import Any
 from fsscli import recipe as recipes
 from fsscli.errors import FssError
 from fsscli.models.registry import ARCHITECTURES
-from fsscli.settings import Recipe
+from fsscli.settings import Recipe, RuntimeSettings
+from fsscli.store import weights
 from fsscli.store.files import Damaged, digest_of
 from fsscli.store.runs import Run, runs_in
 from fsscli.workflows.evaluate import Evaluation
 from fsscli.workflows.experiment import Experiment
 from fsscli.workflows.session import Session
 
-# Weights may be named by another path: whether they are the same is checked by content.
 RESCORABLE = ("prompts", "features", "eval", "runtime", "data.min_pixels", "data.coco_folds",
-              "clip.precision", "resnet.precision")  # fmt: skip
-TRAINING_ONLY = ("train.", "augment.", "data.novel_images")
-BY_CONTENT = ("clip.model", "clip.weights", "resnet.weights")
+              "clip.precision", "dino.precision", "resnet.precision")  # fmt: skip
+TRAINING_ONLY = ("train.", "augment.", "data.novel_images", "data.hold_out", "data.extra")
 
 
 def is_rescorable(arch: str, key: str, value: Any) -> bool:
@@ -28,22 +27,23 @@ def is_rescorable(arch: str, key: str, value: Any) -> bool:
     return bool({key, key.split(".")[0], f"{key}={value}"} & allowed)
 
 
-def scoring(session: Session, run: Run, overrides: Mapping[str, Any]) -> Experiment:
+def scoring_recipe(run: Run, overrides: Mapping[str, Any]) -> Recipe:
     """The run's own recipe with ``overrides``, which must be of the kind that needs no training."""
-    recipe = recipes.override(run.recipe, overrides)
+    anywhere = run.recipe.model_copy(update={"runtime": RuntimeSettings()})  # those suited the training machine
+    recipe = recipes.override(anywhere, overrides)
     before, after = run.recipe.flat(), recipe.flat()
-    changed = [key for key in overrides if before[key] != after[key] and key not in BY_CONTENT]
+    changed = [key for key in overrides if before[key] != after[key] and key not in recipes.BY_CONTENT]
     refused = [f"{key}={after[key]}" for key in changed if not is_rescorable(run.recipe.arch, key, after[key])]
     if refused:
         raise FssError(f"{run.folder} cannot be scored with {', '.join(refused)}: that needs a run trained with it.")
-    experiment = Experiment(session, recipe)
-    for name, backbone in experiment.backbones.items():
+    for name in ARCHITECTURES[recipe.arch].features(recipe):
+        backbone = weights.backbone(name, recipe)
         if any(run.facts["settings"][f"{name}.{key}"] != value for key, value in backbone.network_id.items()):
             raise FssError(
                 f"{run.folder} was trained on other {name} weights than {backbone.settings.weights}. "
                 f"Give the right ones with --set {name}.weights=FILE, or train again."
             )
-    return experiment
+    return recipe
 
 
 def named_runs(path: Path, folds: list[int] | None) -> list[tuple[Run, int]]:
@@ -51,7 +51,7 @@ def named_runs(path: Path, folds: list[int] | None) -> list[tuple[Run, int]]:
     runs = runs_in(path.expanduser())
     if folds is None:
         return [(run, run.fold) for run in runs]
-    if runs[0].folder == path.expanduser():
+    if runs[0].folder == path.expanduser() or not runs[0].recipe.data.hold_out:
         return [(runs[0], fold) for fold in folds]
     by_fold = {run.fold: run for run in runs}
     for fold in folds:
@@ -139,6 +139,7 @@ def plan_evaluations(
     prior: str | None = None,
 ) -> list[Evaluation]:
     """Evaluations of the runs under ``path``, of an untrained ``prior``, or of the runs that fit the arguments."""
+    folds = folds and session.filled(folds)
     if prior is not None:
         if path is not None:
             raise FssError(f"--prior scores an untrained map, not {path}. Leave out one of them.")
@@ -158,4 +159,4 @@ def plan_evaluations(
         overrides = {
             key: value for key, value in named.items() if key in overrides or not key.startswith(TRAINING_ONLY)
         }
-    return [Evaluation(scoring(session, run, overrides), fold, run) for run, fold in runs]
+    return [Evaluation(Experiment(session, scoring_recipe(run, overrides)), fold, run) for run, fold in runs]

@@ -14,15 +14,18 @@ from torch import Tensor
 
 from fsscli import __version__
 from fsscli.data.episodes import Episode, episode_stream
+from fsscli.data.files import file_digest
 from fsscli.data.folds import Pools, canonical
-from fsscli.data.images import IGNORE, Labels
+from fsscli.data.masks import Labels
 from fsscli.errors import FssError, suggest
 from fsscli.metrics import Counts, Scores, mean_iou
 from fsscli.models.base import Architecture, Inputs
-from fsscli.store.files import digest_of, file_digest
+from fsscli.settings import IGNORE
+from fsscli.store.files import digest_of
 from fsscli.store.results import Result
 from fsscli.store.runs import Run
-from fsscli.workflows.experiment import Experiment, views_of
+from fsscli.workflows.batches import views_of
+from fsscli.workflows.experiment import Experiment
 
 IMAGES_PER_BATCH = {"cpu": 12, "cuda": 128}
 THRESHOLDS = np.arange(1, 20) / 20  # tried for a prior
@@ -57,7 +60,7 @@ class Evaluation:
         settings = self.experiment.recipe.eval
         return [self._draw(self.pools, seed, settings.episodes) for seed in range(settings.seeds)]
 
-    @cached_property
+    @property
     def _base_episodes(self) -> list[Episode]:
         """Of the fold's base classes in the train split, ready to be read."""
         episodes = self._draw(self.experiment.pools(self.fold, "train", self.shots), 0, BASE_EPISODES)
@@ -68,13 +71,13 @@ class Evaluation:
     def model(self) -> Architecture:
         if self.run is None:
             return self.experiment.new_model(self._base_episodes).eval()
-        model = self.experiment.architecture(self.experiment.recipe, self.run.facts["channels"])
-        model.load_state_dict(self.run.load(self.run.weights)[0])
-        return model.to(self.experiment.session.device).eval()
+        return self.run.model(self.experiment.recipe, self.experiment.session.device)
 
-    def batches(self, episodes: Sequence[Episode]) -> Iterator[tuple[list[Episode], Inputs]]:
+    def batches(self, episodes: Sequence[Episode]) -> Iterator[tuple[Sequence[Episode], Inputs]]:
         fitting = max(1, IMAGES_PER_BATCH[self.experiment.session.device.type] // (1 + self.shots))
-        for batch, inputs, _ in self.experiment.batches(episodes, self.experiment.recipe.eval.batch_size or fitting):
+        size = self.experiment.recipe.eval.batch_size or fitting
+        groups = (episodes[start : start + size] for start in range(0, len(episodes), size))
+        for batch, inputs, _ in self.experiment.batches(groups, self.model):
             yield batch, inputs
 
     @torch.inference_mode()
@@ -93,14 +96,15 @@ class Evaluation:
         dataset = self.experiment.dataset
         # Class by class, so that its pool stays in memory; like sizes together, so that batches need little padding.
         order = sorted(episodes, key=lambda e: (e.label, max(dataset.areas[v.image, e.label] for v in e.supports), e))
-        counts = {}
-        with self.experiment.session.reporter.track(title, len(order)) as advance:
-            for episode, values in self.predict(order):
+        group = self.experiment.session.group
+        counts, own = np.zeros((len(order), len(thresholds), 4), np.int64), group.span(len(order))
+        with self.experiment.session.reporter.track(title, len(own)) as advance:
+            for row, (episode, values) in zip(own, self.predict(group.part(order)), strict=True):
                 labels = dataset.labels(episode.query.image)
                 masks = ((values > threshold).cpu().numpy() for threshold in thresholds)
-                counts[episode] = np.array([count_pixels(mask, labels, episode.label) for mask in masks])
+                counts[row] = [count_pixels(mask, labels, episode.label) for mask in masks]
                 advance(1)
-        return counts
+        return dict(zip(order, group.sum(torch.from_numpy(counts)).numpy(), strict=True))
 
     @cached_property
     def threshold(self) -> float:
@@ -135,9 +139,13 @@ class Evaluation:
 
     def stored(self) -> Result | None:
         """The result of an earlier, identical evaluation."""
-        return Result.load(self.path) if self.run is None or self.run.finished else None
+        result = Result.load(self.path) if self.run is None or self.run.finished else None
+        return None if self.experiment.session.group.any(result is None) else result
 
     def score(self) -> Result:
+        return self.experiment.session.mending(self._score)
+
+    def _score(self) -> Result:
         experiment, dataset = self.experiment, self.experiment.dataset
         if self.run:
             _ = self.model  # a damaged checkpoint should be found before the cache is filled
@@ -168,5 +176,7 @@ class Evaluation:
             "too_small": self.pools.too_small,
         }
         result = Result(scores, facts, seconds, len(distinct))
-        result.save(self.path)
+        if experiment.session.group.leads:
+            result.save(self.path)
+        experiment.session.group.wait()
         return result

@@ -1,11 +1,9 @@
 """The seam between stored and live features. The other workflows cannot tell which they have."""
 
 import time
-from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,21 +11,21 @@ from torch import Tensor
 
 from fsscli.data.dataset import Dataset
 from fsscli.data.episodes import View
-from fsscli.data.images import read_image
+from fsscli.data.images import read_photo
 from fsscli.data.views import PLAIN_VIEWS, Transform
 from fsscli.errors import FssError
-from fsscli.models.encoders.base import Features, ImageEncoder
+from fsscli.models.encoders.base import ImageEncoder
 from fsscli.settings import AugmentSettings, Recipe
 from fsscli.store.cache import FeatureCache
-from fsscli.store.codec import Packed, pack, unpack
-from fsscli.store.files import digest_of, free_bytes, locked
+from fsscli.store.codec import Packed, pack
+from fsscli.store.files import digest_of, free_bytes
 from fsscli.store.weights import Backbone
 from fsscli.workflows.loading import load_ahead
 from fsscli.workflows.session import Session
 
 SHARD_VIEWS = 64
 SHARD_BYTES = 256 << 20
-ENCODE_BATCH = {"cpu": 2, "cuda": 32}
+ENCODE_BATCH = {"cpu": 1, "cuda": 32}
 
 
 @dataclass
@@ -48,7 +46,7 @@ class PixelLoader:
         images = []
         for view in views:
             transform = Transform.of(self.dataset.samples[view.image].digest, view.number, self.augment)
-            images.append(transform.pixels(read_image(self.dataset.image_path(view.image)), self.size))
+            images.append(transform.pixels(read_photo(self.dataset.image_path(view.image))[0], self.size))
         return {"pixels": torch.from_numpy(np.stack(images))}
 
 
@@ -71,14 +69,25 @@ def _bytes(packed: Packed) -> int:
     return sum(tensor.nbytes for tensor in packed.values())
 
 
+def encode(encoder: ImageEncoder, pixels: Tensor, device: torch.device, names: Sequence[str] | None = None) -> Packed:
+    """The codes of the named features, or of all."""
+    parts = []
+    for batch in pixels.split(ENCODE_BATCH[device.type]):
+        features = encoder(batch.to(device, non_blocking=True))
+        parts.append(pack({name: features[name] for name in names or features}))
+    return parts[0] if len(parts) == 1 else {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+
 class FeatureSource:
-    """One encoder's features: ``load`` runs in a worker, and ``finish`` on its result in the main process."""
+    """One encoder's features, encoded on demand. ``load`` runs in a worker, and ``finish`` in the main process."""
 
     load: PixelLoader | CacheLoader
 
-    def __init__(self, session: Session, recipe: Recipe, backbone: Backbone, names: tuple[str, ...]) -> None:
+    def __init__(
+        self, session: Session, dataset: Dataset, recipe: Recipe, backbone: Backbone, names: tuple[str, ...]
+    ) -> None:
         self.session, self.recipe, self.backbone, self.names = session, recipe, backbone, names
-        self.pixels = PixelLoader(session.dataset, recipe.augment, backbone.settings.size)
+        self.load = self.pixels = PixelLoader(dataset, recipe.augment, backbone.settings.size)
         self.id = f"{backbone.name}-{digest_of(backbone.identity)}"
 
     @cached_property
@@ -87,85 +96,66 @@ class FeatureSource:
             self.session.shared[self.id] = self.backbone.image_encoder(self.session.device)
         return self.session.shared[self.id]
 
-    def encode(self, pixels: Tensor) -> Packed:
-        return pack(self.encoder(pixels.to(self.session.device, non_blocking=True)))
-
     def prepare(self, views: Iterable[View]) -> CacheReport:
         """Get ready to serve these views."""
         return CacheReport()
 
-    def finish(self, views: Sequence[View], loaded: dict[str, Tensor]) -> Features:
-        raise NotImplementedError
-
-
-class LiveSource(FeatureSource):
-    """Encodes on demand, and remembers the plain views that fit in ``runtime.memory_gb``."""
-
-    def __init__(self, session: Session, recipe: Recipe, backbone: Backbone, names: tuple[str, ...]) -> None:
-        super().__init__(session, recipe, backbone, names)
-        self.load = self.pixels
-        self.recent: OrderedDict[View, Packed] = OrderedDict()
-
-    def finish(self, views: Sequence[View], loaded: dict[str, Tensor]) -> Features:
-        known = {view: self.recent.pop(view) for view in dict.fromkeys(views) if view in self.recent}
-        rows = list({view: row for row, view in enumerate(views) if view not in known}.values())
-        step = ENCODE_BATCH[self.session.device.type]
-        for start in range(0, len(rows), step):
-            packed = self.encode(loaded["pixels"][rows[start : start + step]])
-            wanted = {name: codes for name, codes in packed.items() if name.split(".")[0] in self.names}
-            for place, row in enumerate(rows[start : start + step]):
-                known[views[row]] = {name: codes[place].clone() for name, codes in wanted.items()}
-        first = known[views[0]]
-        self.recent.update((view, entry) for view, entry in known.items() if view.number < PLAIN_VIEWS)
-        while len(self.recent) * _bytes(first) > self.recipe.runtime.memory_gb * 1e9:
-            self.recent.popitem(last=False)
-        return unpack({name: torch.stack([known[view][name] for view in views]) for name in first})
+    def finish(self, loaded: dict[str, Tensor]) -> Packed:
+        """The codes, on the device."""
+        return encode(self.encoder, loaded["pixels"], self.session.device, self.names)
 
 
 class CachedSource(FeatureSource):
     load: CacheLoader
 
-    def __init__(self, session: Session, recipe: Recipe, backbone: Backbone, names: tuple[str, ...]) -> None:
-        super().__init__(session, recipe, backbone, names)
+    def __init__(
+        self, session: Session, dataset: Dataset, recipe: Recipe, backbone: Backbone, names: tuple[str, ...]
+    ) -> None:
+        super().__init__(session, dataset, recipe, backbone, names)
         folder = session.workdir / "cache" / self.id
         self.cache: FeatureCache = session.shared.setdefault(str(folder), FeatureCache(folder, backbone.identity))
-        self.load = CacheLoader(session.dataset, digest_of(recipe.augment.model_dump()), self.cache, names)
+        self.load = CacheLoader(dataset, digest_of(recipe.augment.model_dump()), self.cache, names)
 
-    def finish(self, views: Sequence[View], loaded: dict[str, Tensor]) -> Features:
-        return unpack({name: codes.to(self.session.device, non_blocking=True) for name, codes in loaded.items()})
+    def finish(self, loaded: dict[str, Tensor]) -> Packed:
+        return {name: codes.to(self.session.device, non_blocking=True) for name, codes in loaded.items()}
 
     def prepare(self, views: Iterable[View]) -> CacheReport:
         wanted = {self.load.key(view): view for view in sorted(views)}
-        report = CacheReport()
+        group, report = self.session.group, CacheReport()
         self.cache.scan()
-        if not wanted.keys() <= self.cache.places.keys():
-            with locked(self.cache.folder, self.session.reporter):
+        if group.any(not wanted.keys() <= self.cache.places.keys()):
+            with self.session.writing(self.cache.folder):
                 for path in self.cache.scan():
                     self.session.reporter.note(f"The cache shard {path} is damaged; rebuilding it.")
-                    path.unlink()
+                    path.unlink(missing_ok=True)
                 missing = [view for key, view in wanted.items() if key not in self.cache.places]
+                group.wait()  # all must see the same gaps before any fills one
                 report.encoded, report.seconds = len(missing), self._build(missing) if missing else 0.0
+            self.cache.scan()
+            if not wanted.keys() <= self.cache.places.keys():
+                raise FssError(f"{self.cache.folder} lacks what other processes wrote. Put --workdir on a shared disk.")
         report.reused, report.bytes = len(wanted) - report.encoded, self.cache.size()
         return report
 
     def _build(self, views: list[View]) -> float:
-        """Encode and store ``views``; return the seconds that it took."""
-        step = ENCODE_BATCH[self.session.device.type]
-        batches = [views[start : start + step] for start in range(0, len(views), step)]
+        """Encode and store this process's part of ``views``; return the seconds that all took."""
+        device, own = self.session.device, self.session.group.part(views)
+        step = ENCODE_BATCH[device.type]
+        batches = [own[start : start + step] for start in range(0, len(own), step)]
         _ = self.encoder
         started = time.perf_counter()
-        pending: list[tuple[list[View], Packed]] = []
+        pending: list[tuple[Sequence[View], Packed]] = []
 
         def flush() -> None:
             parts = [pending.pop(0) for _ in range(len(pending))]
             if parts:
                 self.cache.write([self.load.key(view) for batch, _ in parts for view in batch], [p for _, p in parts])
 
-        with self.session.reporter.track(f"Encoding with {self.backbone.name}", len(views)) as advance:
+        with self.session.reporter.track(f"Encoding with {self.backbone.name}", len(own)) as advance:
             try:
-                loader = load_ahead(self.pixels, batches, self.recipe.runtime.workers, self.session.device)
+                loader = load_ahead(self.pixels, batches, self.recipe.runtime.workers, device)
                 for number, (batch, loaded) in enumerate(loader):
-                    packed = {name: codes.cpu() for name, codes in self.encode(loaded["pixels"]).items()}
+                    packed = {name: c.cpu() for name, c in encode(self.encoder, loaded["pixels"], device).items()}
                     if number == 0:
                         self._check_space(_bytes(packed) // len(batch) * len(views), len(views))
                     pending.append((batch, packed))
@@ -174,6 +164,7 @@ class CachedSource(FeatureSource):
                     advance(len(batch))
             finally:  # on Ctrl-C too
                 flush()
+        self.session.group.wait()
         return time.perf_counter() - started
 
     def _check_space(self, needed: int, views: int) -> None:
@@ -186,4 +177,4 @@ class CachedSource(FeatureSource):
         self.session.reporter.note(f"{summary}.")
 
 
-SOURCES: dict[str, Any] = {"cache": CachedSource, "live": LiveSource}
+SOURCES: dict[str, type[FeatureSource]] = {"cache": CachedSource, "live": FeatureSource}

@@ -1,13 +1,20 @@
 """Updating a model's weights: schedule, mixed precision, and the state that resumes them."""
 
+from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 
 from fsscli.devices import float_dtype
-from fsscli.models.base import Architecture, Inputs
+from fsscli.group import Group
+from fsscli.models.base import Architecture
+from fsscli.models.chance import batch_part
 from fsscli.settings import TrainSettings
+from fsscli.workflows.batches import Batch
+from fsscli.workflows.muon import Muon
 
 
 def rate_factor(step: int, steps: int, settings: TrainSettings) -> float:
@@ -17,17 +24,26 @@ def rate_factor(step: int, steps: int, settings: TrainSettings) -> float:
 
 
 class Optimiser:
-    def __init__(self, model: Architecture, settings: TrainSettings, steps: int, device: torch.device) -> None:
+    def __init__(
+        self, model: Architecture, settings: TrainSettings, steps: int, device: torch.device, group: Group
+    ) -> None:
         self.model, self.settings, self.steps, self.device = model.train(), settings, steps, device
+        self.group = group
+        self.parallel = DistributedDataParallel(model, find_unused_parameters=True) if group.size > 1 else None
+        self.generator = (
+            torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+        )
         self.dtype = float_dtype(settings.precision, device)
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
         inputs = model.input_parameters()
         others = [p for p in model.parameters() if not any(p is q for q in inputs)]
         self.rates = (settings.lr, settings.input_lr or settings.lr)
-        groups = [{"params": group} for group in (others, inputs) if group]
+        groups = [{"params": chosen} for chosen in (others, inputs) if chosen]
         self.rule: torch.optim.Optimizer
         if settings.optimizer == "sgd":
             self.rule = torch.optim.SGD(groups, momentum=0.9, weight_decay=settings.weight_decay)
+        elif settings.optimizer == "muon":
+            self.rule = Muon(groups, betas=(0.9, 0.98), weight_decay=settings.weight_decay, foreach=True)
         else:
             self.rule = torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
 
@@ -36,22 +52,28 @@ class Optimiser:
         """The learning rate of the last step, as the optimiser itself holds it."""
         return float(self.rule.param_groups[0]["lr"])
 
-    def step(self, number: int, inputs: Inputs, target: Tensor) -> Tensor:
-        """Take step ``number`` and return its loss."""
-        torch.manual_seed(hash((self.settings.seed, number)) % 2**63)  # so that a resumed run drops the same units
+    def step(self, number: int, parts: Iterable[tuple[range, Batch]]) -> Tensor:
+        """Take step ``number`` on these parts of its batch, and return their share of its loss."""
         for group, rate in zip(self.rule.param_groups, self.rates, strict=False):
             group["lr"] = rate * rate_factor(number, self.steps, self.settings)
-        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            output = self.model(inputs)
-        loss = self.model.loss(output, target)
         self.rule.zero_grad()
-        self.scaler.scale(loss).backward()
+        size, total = self.settings.batch_size, torch.zeros((), device=self.device)
+        for rows, batch in parts:
+            assert batch.targets is not None
+            self.generator.manual_seed(hash((self.settings.seed, number)) % 2**63)  # a resumed run drops the same units
+            last = rows.stop == self.group.span(size).stop
+            with nullcontext() if last or self.parallel is None else self.parallel.no_sync():
+                with batch_part(rows, size), torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32):
+                    output = (self.parallel or self.model)(batch.inputs)
+                loss = self.model.loss(output, batch.targets) * (len(rows) / size)
+                self.scaler.scale(loss * self.group.size).backward()  # DDP takes the mean over the processes
+            total += loss.detach()
         if self.settings.clip_norm:
             self.scaler.unscale_(self.rule)
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip_norm, foreach=True)
         self.scaler.step(self.rule)
         self.scaler.update()
-        return loss.detach()
+        return total
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         tensors = {f"model/{name}": value for name, value in self.model.state_dict().items()}

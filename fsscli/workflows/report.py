@@ -16,8 +16,8 @@ from fsscli.report.pictures import Panel
 from fsscli.report.tables import Table, Value
 from fsscli.store.files import write_bytes, write_text
 from fsscli.store.results import Result
+from fsscli.workflows.batches import views_of
 from fsscli.workflows.evaluate import Evaluation, count_pixels
-from fsscli.workflows.experiment import views_of
 
 EXTREMES = 4  # best and worst episodes of a run
 SHOWN = 8  # episodes whose priors are drawn
@@ -80,7 +80,9 @@ def _prior_rows(drawings: Sequence[Drawing]) -> list[list[Panel]]:
 
 
 def write_picture(evaluations: Sequence[Evaluation], path: Path) -> None:
-    write_bytes(path, pictures.sheet(_prior_rows(_typical(evaluations)), "PNG"))
+    rows = _prior_rows(_typical(evaluations))
+    if evaluations[0].experiment.session.group.leads:
+        write_bytes(path, pictures.sheet(rows, "PNG"))
 
 
 def _extremes(evaluations: Sequence[Evaluation], results: Sequence[Result], sign: int) -> bytes:

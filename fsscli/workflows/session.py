@@ -1,23 +1,31 @@
 """What a command works with: a work folder, a data set and a device."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from fsscli import recipe as recipes
 from fsscli.data.dataset import Dataset, Reader
+from fsscli.data.examine import usable
+from fsscli.data.folds import novel_labels
 from fsscli.data.formats import find_reader
+from fsscli.data.joined import Joined
 from fsscli.data.shapes import ShapesReader
 from fsscli.devices import pick_device
 from fsscli.errors import FssError
+from fsscli.group import Group
 from fsscli.progress import Reporter
-from fsscli.settings import Recipe
+from fsscli.settings import DataSettings, Recipe
+from fsscli.store.cache import BadShard
+from fsscli.store.files import locked
 from fsscli.store.index import open_dataset
 
-SHOWN = 5
+MENDED_SHARDS = 3
+Done = TypeVar("Done")
 
 
 class Session:
@@ -27,6 +35,7 @@ class Session:
         self.workdir = workdir.expanduser()
         self.reporter = reporter or Reporter()
         self.device: torch.device = pick_device(device)
+        self.group = Group.join(self.device)
         if self.workdir.exists() and not self.workdir.is_dir():
             raise FssError(f"The work folder {workdir} is a file. Check --workdir or FSS_WORKDIR.")
         self.reader = (
@@ -45,19 +54,41 @@ class Session:
 
     @cached_property
     def dataset(self) -> Dataset:
-        dataset = self.unchecked_dataset
-        if dataset.problems:
-            more = len(dataset.problems) - SHOWN
-            rest = [f"fss data check lists the other {more:,} problems."] if more > 0 else []
-            raise FssError("\n".join(dataset.problems[:SHOWN] + rest))
-        if not dataset.samples:
-            raise FssError(f"{dataset.root} holds no labelled images. {' '.join(dataset.notes[:SHOWN])}")
+        dataset = usable(self.unchecked_dataset, self.reporter)
         self.reporter.note(f"Data: {dataset.title}. Device: {self.device}.")
-        for note in dataset.notes[:SHOWN]:
-            self.reporter.note(note)
-        if len(dataset.notes) > SHOWN:
-            self.reporter.note(f"fss data check lists {len(dataset.notes) - SHOWN:,} more such notes.")
         return dataset
+
+    def joined(self, path: str) -> Joined:
+        """The data set with the train images of the one at ``path``."""
+        key = f"extra {path}"
+        if key not in self.shared:
+            extra = open_dataset(find_reader(Path(path)), self.workdir, self.reporter)
+            self.shared[key] = Joined.of(self.dataset, usable(extra, self.reporter))
+        return self.shared[key]
+
+    def filled(self, folds: list[int]) -> list[int]:
+        """Of several folds, those that test a class: a set of under four classes has empty ones."""
+        return [fold for fold in folds if novel_labels(self.dataset, fold, DataSettings())] or folds
+
+    def mending(self, job: Callable[[], Done]) -> Done:
+        """Start ``job`` again if it meets a damaged shard: it then rebuilds that one, and resumes."""
+        mended = 0
+        while True:
+            try:
+                return job()
+            except BadShard as error:
+                mended += 1
+                if self.group.size > 1 or mended > MENDED_SHARDS:
+                    raise FssError(f"{error} Run fss cache-features --verify, then this command again.") from error
+                self.reporter.note(f"{error} Rebuilding it.")
+
+    @contextmanager
+    def writing(self, folder: Path) -> Iterator[None]:
+        """Keep other commands out of ``folder`` until every process of this one is done with it."""
+        with locked(folder, self.reporter) if self.group.leads else nullcontext():
+            self.group.wait()
+            yield
+            self.group.wait()
 
     def recipe(self, name: str | None, arch: str | None, overrides: Mapping[str, Any]) -> Recipe:
         """The named recipe, or this data set's default one, with ``overrides`` applied."""
@@ -66,8 +97,4 @@ class Session:
             name = recipes.default_name(kind, 5 if str(overrides.get("train.shots")) == "5" else 1)
         recipe = recipes.load(str(name), overrides.get("arch", arch))
         recipe = recipes.override(recipe, overrides)
-        # Paths are made absolute, so that a run can be scored from any folder.
-        settings = recipe.flat()
-        paths = {key: settings[key] for key in ("prompts", "clip.model", "clip.weights", "resnet.weights")}
-        files = {key: Path(path).expanduser() for key, path in paths.items() if path and Path(path).suffix}
-        return recipes.override(recipe, {key: str(path.absolute()) for key, path in files.items() if path.is_file()})
+        return recipes.with_absolute_paths(recipe)

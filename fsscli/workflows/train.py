@@ -8,19 +8,20 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from fsscli import __version__
-from fsscli.data.episodes import Episode, View, episode_stream
+from fsscli.data.episodes import Episode, View, episode_stream, varied
 from fsscli.data.views import PLAIN_VIEWS
 from fsscli.errors import FssError
-from fsscli.store.files import digest_of, locked, write_text
+from fsscli.store.files import digest_of, write_text
 from fsscli.store.runs import Run
-from fsscli.workflows.experiment import Experiment, views_of
+from fsscli.workflows.batches import views_of
+from fsscli.workflows.experiment import Experiment
 from fsscli.workflows.optimiser import Optimiser
 
 LOG_STEPS = 20  # losses leave the device only this often
@@ -39,54 +40,66 @@ class Training:
     def __init__(self, experiment: Experiment, fold: int) -> None:
         self.experiment, self.fold = experiment, fold
         self.settings = settings = experiment.recipe.train
+        if settings.batch_size < experiment.session.group.size:
+            raise FssError(
+                f"train.batch_size={settings.batch_size} is the batch of all {experiment.session.group.size} processes "
+                "together. Raise it, or start fewer."
+            )
         self.pools = experiment.pools(fold, "train", settings.shots)
         episodes = min(settings.epochs * len(self.pools.queries), settings.max_episodes or math.inf)
         self.steps = math.ceil(episodes / settings.batch_size)
         self.inputs = {
             "settings": experiment.trained_settings(),
             "texts": digest_of(experiment.texts),
-            "data": experiment.dataset.fingerprint,
+            "data": experiment.session.dataset.fingerprint,
         }
         self.name = f"{experiment.recipe.arch}-{experiment.dataset.kind}-{digest_of(self.inputs)[:8]}"
         self.run = Run(experiment.session.workdir / "runs" / self.name / f"fold{fold}")
 
-    def episodes(self, first_step: int = 0) -> Iterator[Episode]:
-        settings = self.settings
+    def batches(self, first_step: int = 0) -> Iterator[list[Episode]]:
+        """Each step's episodes, for all processes together."""
+        settings, dataset, size = self.settings, self.experiment.dataset, self.settings.batch_size
         live = self.experiment.recipe.features == "live"
         views = range(PLAIN_VIEWS, 2**31) if live else range(settings.views)
-        start = first_step * settings.batch_size
         stream = episode_stream(
-            self.experiment.dataset, self.pools, settings.shots, settings.seed, views, start, settings.balance
+            dataset, self.pools, settings.shots, settings.seed, views, first_step * size, settings.balance
         )
-        return islice(stream, self.steps * settings.batch_size - start)
+        for step in range(first_step, self.steps):
+            yield varied(dataset, self.pools, list(islice(stream, size)), step, settings, views)
 
     def _views(self) -> set[View]:
         """Those that the episodes will read; a short run needs few."""
         views: set[View] = set()
-        for episode in self.episodes():
-            views.update(views_of([episode]))
+        for batch in self.batches():
+            views.update(views_of(batch))
             if len(views) >= len(self.pools.queries) * self.settings.views:
                 break
         return views
 
     def train(self, tensorboard: bool = False) -> Trained:
         """Train from the start or the last checkpoint. A finished run is left as it is."""
-        experiment, run, reporter = self.experiment, self.run, self.experiment.session.reporter
-        writer_class = _tensorboard_writer() if tensorboard else None
+        return self.experiment.session.mending(lambda: self._train(tensorboard))
+
+    def _train(self, tensorboard: bool) -> Trained:
+        experiment, run, session = self.experiment, self.run, self.experiment.session
+        writer_class = _tensorboard_writer() if tensorboard and session.group.leads else None
         with ExitStack() as stack:
-            if not run.finished:
-                stack.enter_context(locked(run.folder, reporter))
+            if session.group.any(not run.finished):
+                stack.enter_context(session.writing(run.folder))
             if run.finished:
-                reporter.note(f"Fold {self.fold} is already trained: {run.folder}")
+                session.reporter.note(f"Fold {self.fold} is already trained: {run.folder}")
                 return Trained(run)
             if self.pools.left_out:
-                reporter.note(f"Too few train images, so left out: {', '.join(self.pools.left_out)}.")
+                session.reporter.note(f"Too few train images, so left out: {', '.join(self.pools.left_out)}.")
             experiment.prepare(self._views())
             experiment.release_encoders()
-            model = experiment.new_model(self.episodes())
-            optimiser = Optimiser(model, self.settings, self.steps, experiment.session.device)
-            first = self._resume(optimiser) if run.resume_state.is_file() else self._start(model.channels)
-            write_text(run.log, "".join(json.dumps(line) + "\n" for line in run.metrics()[:first]))
+            model = experiment.new_model(chain.from_iterable(self.batches()))
+            optimiser = Optimiser(model, self.settings, self.steps, session.device, session.group)
+            first = self._resume(optimiser) if run.resume_state.is_file() else 0
+            if session.group.leads:
+                if first == 0:
+                    self._start(model.channels)
+                write_text(run.log, "".join(json.dumps(line) + "\n" for line in run.metrics()[:first]))
             writer = (
                 stack.enter_context(writer_class(run.folder / "tensorboard", purge_step=first + 1))
                 if writer_class
@@ -95,11 +108,12 @@ class Training:
             started = time.perf_counter()
             self._loop(optimiser, first, writer)
             seconds = time.perf_counter() - started
-            run.save(run.weights, optimiser.model.state_dict(), {"step": self.steps})
-            run.resume_state.unlink(missing_ok=True)
+            if session.group.leads:
+                run.save(run.weights, optimiser.model.state_dict(), {"step": self.steps})
+                run.resume_state.unlink(missing_ok=True)
         return Trained(run, (self.steps - first) * self.settings.batch_size, seconds)
 
-    def _start(self, channels: dict[str, int]) -> int:
+    def _start(self, channels: dict[str, int]) -> None:
         dataset = self.experiment.dataset
         facts = {
             "id": f"{self.name}/fold{self.fold}",
@@ -111,7 +125,6 @@ class Training:
             "episodes": self.steps * self.settings.batch_size,
         }
         self.run.create(self.experiment.recipe, facts | self.inputs)
-        return 0
 
     def _resume(self, optimiser: Optimiser) -> int:
         tensors, header = self.run.load(self.run.resume_state)
@@ -124,35 +137,40 @@ class Training:
         title = f"Training {self.experiment.recipe.arch}, fold {self.fold}"
         pending: list[tuple[int, Tensor, float]] = []
         saved = time.monotonic()
-        batches = self.experiment.batches(self.episodes(first), size)
+        group = self.experiment.session.group
+        own, most = group.span(size), self.experiment.recipe.runtime.micro_batch or size
+        parts = [own[start : start + most] for start in range(0, len(own), most)]
+        groups = (batch[rows.start : rows.stop] for batch in self.batches(first) for rows in parts)
+        loaded = self.experiment.batches(groups, optimiser.model)
         with (
             self.experiment.session.reporter.track(title, self.steps * size, first * size) as advance,
             _signals_held() as signals,
         ):
-            for step, (_, inputs, target) in enumerate(batches, first + 1):
-                assert target is not None
-                pending.append((step, optimiser.step(step - 1, inputs, target), optimiser.rate))
+            for step in range(first + 1, self.steps + 1):
+                pending.append((step, optimiser.step(step - 1, zip(parts, loaded, strict=False)), optimiser.rate))
                 advance(size)
-                stopping = bool(signals)
-                due = stopping or time.monotonic() - saved >= interval
+                due = group.any(bool(signals) or time.monotonic() - saved >= interval)
                 if due or step == self.steps or len(pending) >= LOG_STEPS:
                     self._log(pending, optimiser, writer)
                     pending.clear()
                 if due:
-                    tensors, scaler = optimiser.state()
-                    self.run.save(self.run.resume_state, tensors, {"step": step, "scaler": scaler})
+                    if group.leads:
+                        tensors, scaler = optimiser.state()
+                        self.run.save(self.run.resume_state, tensors, {"step": step, "scaler": scaler})
                     saved = time.monotonic()
-                if stopping:
-                    raise KeyboardInterrupt  # even if the signal's own handler lets it pass
+                    if group.any(bool(signals)):
+                        raise KeyboardInterrupt  # even if the signal's own handler lets it pass
 
     def _log(self, pending: list[tuple[int, Tensor, float]], optimiser: Optimiser, writer: Any) -> None:
         """Record these steps, or stop before anything that is not finite can be saved."""
-        losses = torch.stack([loss for _, loss, _ in pending]).tolist()
+        losses = optimiser.group.sum(torch.stack([loss for _, loss, _ in pending])).tolist()
         if not math.isfinite(sum(losses) + torch.nn.utils.get_total_norm(optimiser.model.parameters()).item()):
             kept = f" The last good checkpoint is {self.run.resume_state}." if self.run.resume_state.is_file() else ""
             raise FssError(
                 f"The loss or the weights stopped being finite by step {pending[-1][0]}. Lower train.lr.{kept}"
             )
+        if not optimiser.group.leads:
+            return
         with self.run.log.open("a", encoding="utf-8") as log:
             for (step, _, rate), loss in zip(pending, losses, strict=True):
                 line = {"step": step, "episodes": step * self.settings.batch_size, "loss": loss, "lr": rate}

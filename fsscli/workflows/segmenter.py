@@ -1,0 +1,347 @@
+"""Labelling new images from a few examples."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from fsscli import __version__
+from fsscli import recipe as recipes
+from fsscli.data import examples
+from fsscli.data.classes import UNNAMED, numbering
+from fsscli.data.examine import check_size, examine, usable
+from fsscli.data.files import file_digest
+from fsscli.data.formats import find_reader
+from fsscli.data.images import Picture, describe, read_photo
+from fsscli.data.masks import Labels, box_mask, read_mask
+from fsscli.data.prompts import Prompts, load_prompts
+from fsscli.data.views import Transform
+from fsscli.devices import keep_freed_memory, pick_device
+from fsscli.errors import FssError
+from fsscli.models.base import Inputs, Output
+from fsscli.models.encoders.base import Features, ImageEncoder
+from fsscli.progress import Reporter
+from fsscli.settings import IGNORE
+from fsscli.store.bank import by_class, embed
+from fsscli.store.files import digest_of
+from fsscli.store.runs import Run, locate_weights, runs_in
+from fsscli.store.weights import Clip, backbone
+from fsscli.workflows.batches import entries, stacked
+from fsscli.workflows.checkpoints import scoring_recipe
+from fsscli.workflows.experiment import text_mode, text_table
+from fsscli.workflows.features import ENCODE_BATCH, encode
+
+DEFAULT_WEIGHTS = "fusion-general"
+DEFAULT_SHOTS = 10
+MAX_EXAMPLES = 128  # of a class
+
+
+@dataclass(frozen=True)
+class Prediction:
+    labels: Labels  # [height, width]: 0 is background, and n is classes[n - 1]
+    classes: list[str]
+    confidence: float  # 0..1, for ordering a review; it is not a calibrated probability
+    presence: dict[str, float]  # by class, the chance that the image shows it, if the model tells
+
+    def mask(self, name: str) -> NDArray[np.bool_]:
+        return self.labels == self.classes.index(name) + 1
+
+
+@dataclass(frozen=True)
+class Photo:
+    """An image, decoded and stretched for each encoder."""
+
+    image: Image.Image  # perhaps smaller than the file
+    shape: tuple[int, int]  # at full size
+    pixels: dict[str, NDArray[np.uint8]]
+
+
+@dataclass(frozen=True)
+class _Example:
+    image: str  # a key of the segmenter's pixels
+    mask: NDArray[np.bool_]  # at the first encoder's size
+    is_box: bool = False
+
+
+@dataclass
+class _Class:
+    name: str | None
+    examples: list[_Example] = field(default_factory=list)
+
+
+def _stretched(mask: NDArray[np.bool_], side: int) -> NDArray[np.bool_]:
+    """As in training and scoring, but an object too thin to be sampled is kept."""
+    small = Transform().labels(mask.view(np.uint8), side) > 0
+    if not small.any():
+        rows, columns = np.nonzero(mask)
+        small[rows * side // mask.shape[0], columns * side // mask.shape[1]] = True
+    return small
+
+
+class Segmenter:
+    """Load a model, add examples of each class, then predict. Examples are encoded once, on first use.
+
+    An image is a path, a PIL image, or an array [height, width] or [height, width, RGB].
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        device: str = "auto",
+        settings: Mapping[str, Any] | None = None,
+        reporter: Reporter | None = None,
+    ) -> None:
+        self.run, self.device, self.reporter = run, pick_device(device), reporter or Reporter()
+        self.recipe = recipes.with_absolute_paths(scoring_recipe(run, settings or {}))
+        self.model = run.model(self.recipe, self.device)
+        self.mask_files: set[Path] = set()
+        self._needs, self._text_mode = self.model.features(self.recipe), text_mode(self.recipe)
+        self._backbones = {name: backbone(name, self.recipe) for name in self._needs}
+        self._side = next(iter(self._backbones.values())).settings.size
+        self._classes: list[_Class] = []
+        self._negatives: list[_Example] = []
+        self._pixels: dict[str, dict[str, NDArray[np.uint8]]] = {}
+        self._encoded: dict[str, Features] = {}
+        keep_freed_memory()
+
+    @classmethod
+    def load(
+        cls,
+        weights: str | Path = DEFAULT_WEIGHTS,
+        *,
+        fold: int | None = None,
+        device: str = "auto",
+        text: bool = True,
+        settings: Mapping[str, Any] | None = None,
+        reporter: Reporter | None = None,
+    ) -> "Segmenter":
+        """``weights`` names shipped weights or a run folder. ``settings`` are those of ``--set``."""
+        found = runs_in(locate_weights(weights))
+        chosen = [run for run in found if fold in (None, run.fold)]
+        if len(chosen) != 1:
+            raise FssError(
+                f"{weights} has the folds {', '.join(str(run.fold) for run in found)}. Choose one with --fold."
+            )
+        return cls(chosen[0], device, {**({} if text else {"eval.text": False}), **(settings or {})}, reporter)
+
+    @property
+    def classes(self) -> list[str]:
+        """The names of labels 1..N, in the order in which they were first added."""
+        return [item.name or UNNAMED for item in self._classes]
+
+    @property
+    def tests_absence(self) -> bool:
+        return self.model.tells_presence and self.recipe.train.absent > 0
+
+    def add_example(
+        self,
+        image: Picture,
+        mask: Picture | None = None,
+        *,
+        name: str | None = None,
+        box: Sequence[float] | None = None,
+        mask_value: int | str | None = None,
+    ) -> None:
+        """An image of the class ``name``, with its mask or with its box as left, top, right, bottom in pixels."""
+        photo, where = self.read(image), describe(image, "image")
+        if mask is not None and box is None:
+            inside = read_mask(mask, mask_value) == 1
+            check_size(inside.shape, describe(mask, "mask"), photo.shape, where)
+            if not inside.any():
+                raise FssError(f"{describe(mask, 'mask')} is empty. Mark the object, or give the image as --negative.")
+        elif box is not None and mask is None:
+            inside = box_mask(box, photo.shape, where)
+        else:
+            raise FssError(f"{where} needs either a mask or a box. Give one of them.")
+        self._add(self._class(name).examples, photo, inside, box is not None)
+        if isinstance(mask, str | Path):
+            self.mask_files.add(Path(mask))
+
+    def add_negative(self, image: Picture) -> None:
+        """An image that shows none of the classes."""
+        self._add(self._negatives, self.read(image), np.zeros((1, 1), bool))
+
+    def add_examples(self, path: str | Path, classes: Sequence[str] = (), shots: int = DEFAULT_SHOTS) -> None:
+        """Up to ``shots`` examples of each class of a labelled set, or of those in ``classes``."""
+        reader = find_reader(Path(path))
+        dataset = usable(examine(reader, reader.read(), self.reporter), self.reporter)
+        chosen = examples.choose(dataset, examples.labels_of(dataset, classes), shots)
+        owners = {label: self._class(dataset.name_of(label)) for label in chosen}
+        for image in sorted(set().union(*chosen.values())):
+            photo, labels = self.read(dataset.image_path(image)), dataset.labels(image)
+            for label, images in chosen.items():
+                if image in images:
+                    self._add(owners[label].examples, photo, labels == label)
+        counts = (dataset.areas > 0).sum(0)
+        for listed, words in (
+            ([label for label in chosen if not counts[label]], "No image shows"),
+            ([label for label in chosen if counts[label] > shots], f"Using {shots} of the images (see --shots) of"),
+        ):
+            if listed:
+                self.reporter.note(f"{words}: {', '.join(map(dataset.name_of, listed))}.")
+
+    def predict(self, image: Picture, *, absence: bool = True) -> Prediction:
+        """One label a pixel. Without ``absence``, every class is taken to be in the image, as in a benchmark."""
+        return self.predict_photos([self.read(image)], absence)[0]
+
+    def predict_many(self, images: Iterable[Picture], *, absence: bool = True) -> Iterator[Prediction]:
+        """``predict`` for a stream of images, in batches."""
+        stream = map(self.read, images)
+        while photos := list(islice(stream, self.batch_size)):
+            yield from self.predict_photos(photos, absence)
+
+    @property
+    def batch_size(self) -> int:
+        return min(8, ENCODE_BATCH[self.device.type])
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with anything that a prediction depends on, but the image itself."""
+        groups = [*self._classes, _Class(None, self._negatives)]
+        shown = [
+            sorted((e.image, e.is_box, hashlib.sha256(e.mask.tobytes()).hexdigest()) for e in group.examples)
+            for group in groups
+        ]
+        settings = {k: v for k, v in self.recipe.flat().items() if k not in recipes.BY_CONTENT and "runtime." not in k}
+        prompts = self._prompts()
+        texts = prompts and [prompts.templates, prompts.descriptions]
+        return digest_of([__version__, file_digest(self.run.weights), settings, texts, self.classes, shown])
+
+    def read(self, image: Picture) -> Photo:
+        picture, shape = read_photo(image)
+        pixels = {name: Transform().pixels(picture, b.settings.size) for name, b in self._backbones.items()}
+        return Photo(picture, shape, pixels)
+
+    def prepare(self) -> None:
+        """Load the encoders and encode the examples now, instead of on first use."""
+        _ = self._episodes
+
+    @torch.inference_mode()
+    def predict_photos(self, photos: Sequence[Photo], absence: bool = True) -> list[Prediction]:
+        episodes = self._episodes
+        query = stacked(self._encode([photo.pixels for photo in photos]), self.model)
+        outputs = {label: self.model(inputs(query)) for label, inputs in episodes.items()}
+        return [self._decide(outputs, row, photo.shape, absence) for row, photo in enumerate(photos)]
+
+    def _class(self, name: str | None) -> _Class:
+        name = " ".join((name or "").split()) or None
+        label = numbering(self.classes).get((name or UNNAMED).casefold())
+        if label is None:
+            if len(self._classes) >= IGNORE - 1:
+                raise FssError(f"A label map holds {IGNORE - 1} classes. Use fewer.")
+            self._classes.append(_Class(name))
+        return self._classes[(label or 0) - 1]
+
+    def _add(self, owner: list[_Example], photo: Photo, mask: NDArray[np.bool_], is_box: bool = False) -> None:
+        if len(owner) >= MAX_EXAMPLES:
+            raise FssError(f"A class may have {MAX_EXAMPLES} examples. Give fewer.")
+        key = hashlib.sha256(next(iter(photo.pixels.values())).tobytes()).hexdigest()
+        self._pixels[key] = photo.pixels
+        example = _Example(key, _stretched(mask, self._side), is_box)
+        # Two objects in one image are one example: each alone would call the other background.
+        for place, other in enumerate(owner):
+            if (other.image, other.is_box) == (key, is_box):
+                example = _Example(key, example.mask | owner.pop(place).mask, is_box)
+                break
+        owner.append(example)
+        vars(self).pop("_episodes", None)
+
+    @cached_property
+    def _encoders(self) -> dict[str, ImageEncoder]:
+        return {name: item.image_encoder(self.device) for name, item in self._backbones.items()}
+
+    def _encode(self, images: Sequence[dict[str, NDArray[np.uint8]]]) -> list[Features]:
+        pixels = {name: torch.from_numpy(np.stack([image[name] for image in images])) for name in self._needs}
+        codes = {name: encode(e, pixels[name], self.device, self._needs[name]) for name, e in self._encoders.items()}
+        return entries(codes, self.model)
+
+    def _prompts(self) -> Prompts | None:
+        """None if no class is given any text. A class whose name is only a number has none."""
+        named = [item.name for item in self._classes if item.name and item.name != UNNAMED and not item.name.isdigit()]
+        shown = {item.name for item in self._classes if item.examples}
+        if self._text_mode == "none":
+            return None
+        if not self.model.text_optional:
+            if None in shown:
+                raise FssError(f"This {self.recipe.arch} model needs the class's name. Add --name.")
+            named = self.classes
+        named = [name for name in named if name in shown]
+        return load_prompts(self.recipe.prompts or "general", named) if named else None
+
+    @cached_property
+    @torch.inference_mode()
+    def _episodes(self) -> dict[int, Callable[[Features], Inputs]]:
+        """By label, what joins queries with that class's examples."""
+        shown = {label: item for label, item in enumerate(self._classes, 1) if item.examples}
+        if not shown:
+            raise FssError("There is no example yet. Add an image with its mask first.")
+        prompts, texts = self._prompts(), {}
+        if prompts:
+            parts = by_class(prompts, embed(prompts, Clip(self.recipe.clip), self.reporter))
+            texts = dict(zip(prompts.descriptions, text_table(parts, self._text_mode).to(self.device), strict=True))
+        missing = [key for key in self._pixels if key not in self._encoded]
+        with self.reporter.track("Encoding the examples", len(missing)) as advance:
+            for key in missing:
+                entry = self._encode([self._pixels[key]])[0]
+
+                self._encoded[key] = {k: v for k, v in entry.items() if k not in self.model.query_only}
+                advance(1)
+        episodes: dict[int, Callable[[Features], Inputs]] = {}
+        for label, item in shown.items():
+            text = texts.get(item.name or "")
+            used = [e for e in item.examples + self._negatives if self.model.reads_negatives or e.mask.any()]
+            used = sorted((self._outlined(e, text) if e.is_box else e for e in used), key=lambda e: e.image)
+            episodes[label] = self._joiner(used, text)
+        return episodes
+
+    def _joiner(self, used: Sequence[_Example], text: Tensor | None) -> Callable[[Features], Inputs]:
+        masks = torch.from_numpy(np.stack([example.mask for example in used]))[None].to(self.device)
+        return partial(self._inputs, [self._encoded[example.image] for example in used], masks, text)
+
+    def _inputs(self, images: list[Features], masks: Tensor, text: Tensor | None, query: Features) -> Inputs:
+        def repeated(values: Tensor) -> Tensor:
+            return values.expand(len(next(iter(query.values()))), *values.shape[1:])
+
+        support = {name: repeated(values) for name, values in stacked(images, self.model, len(images)).items()}
+        return Inputs(query, support, repeated(masks), None if text is None else repeated(text[None]))
+
+    def _outlined(self, box: _Example, text: Tensor | None) -> _Example:
+        """The part of a box that the model marks in the box's own image, unless that is next to nothing."""
+        query = stacked(self._encode([self._pixels[box.image]]), self.model)
+        logits = self.model(self._joiner([box], text)(query)).logits
+        mask = (self.model.resize(logits, box.mask.shape)[0] > 0).cpu().numpy() & box.mask
+        return _Example(box.image, mask if mask.sum() > 0.1 * box.mask.sum() else box.mask)
+
+    def _decide(self, outputs: dict[int, Output], row: int, shape: tuple[int, int], absence: bool) -> Prediction:
+        maps, chances, confidences = {}, {}, []
+        for label, output in outputs.items():
+            logits, chance = output.logits[row].float(), 1.0
+            if self.tests_absence and output.presence is not None:
+                chances[self.classes[label - 1]] = chance = float(output.presence[row].sigmoid())
+            chance = chance if absence else 1.0
+            shares, marked = logits.sigmoid(), logits > 0
+            if chance > self.recipe.eval.presence and marked.any():
+                maps[label] = logits, math.log(chance)
+                confidences.append(chance * float(shares[marked].sum() / (marked.sum() + shares[~marked].sum())))
+            else:
+                confidences.append(1 - chance * float(shares.max()))
+        labels, best = torch.zeros(shape, dtype=torch.uint8, device=self.device), None
+        for label, (logits, shift) in maps.items():
+            scores = self.model.resize(logits[None], shape)[0]
+            wins = scores > 0
+            if len(maps) > 1:  # the likeliest of the classes that claim a pixel
+                scores = torch.nn.functional.logsigmoid(scores).add_(shift).masked_fill_(~wins, -torch.inf)
+                wins = wins if best is None else scores > best
+                best = scores if best is None else torch.maximum(best, scores, out=best)
+            labels.masked_fill_(wins, label)
+        return Prediction(labels.cpu().numpy(), self.classes, min(confidences), chances)
