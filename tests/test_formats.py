@@ -97,10 +97,11 @@ def test_every_format_gives_the_same_labels(tmp_path, make):
         assert ((dataset.labels(0) == dataset.classes.index(name) + 1) != (label == LABELS)).sum() <= 20
 
 
-def test_a_folder_a_class_with_its_own_images(tmp_path):
+@pytest.mark.parametrize("names", [("images/a.jpg", "masks/a.png"), ("a.jpg", "a.png"), ("a.png", "a_mask.png")])
+def test_a_folder_a_class_with_its_own_images(tmp_path, names):
     for label, name in enumerate(CLASSES, 1):
-        photo(tmp_path / name / "images/a.jpg")
-        write(tmp_path / name / "masks/a.png", Image.fromarray((label == LABELS).astype(np.uint8) * 255))
+        photo(tmp_path / name / names[0])
+        write(tmp_path / name / names[1], Image.fromarray((label == LABELS).astype(np.uint8) * 255))
     dataset = read_set(tmp_path)
     assert dataset.areas[:, 1:].tolist() == [[400, 0], [0, 561]]
 

@@ -77,6 +77,8 @@ def test_every_export_reads_back(predict):
     shutil.copytree("in", "set/images")
     predict("set/images", out="set/masks")
     assert np.array_equal(read_set(Path("set")).labels(0), masks[0])
+    predict("set/images", out="set/masks", examples=("--support", "in/0.jpg", "--box", "2,2,24,22"))
+    assert np.array_equal(read_set(Path("set")).labels(0), read_labels("set/masks/0.png"))
 
 
 def test_a_second_run_does_only_what_is_missing_or_out_of_date(predict):
@@ -96,7 +98,7 @@ def test_a_second_run_does_only_what_is_missing_or_out_of_date(predict):
 def test_no_input_and_no_annotation_is_overwritten(predict):
     predict("in", "--format", "labelme")
     Path("out/labelme/0.json").write_text("corrected")
-    Image.new("L", Image.open("in/1.jpg").size, 1).save("out/1.png")
+    Image.new("RGB", Image.open("in/1.jpg").size, (128, 0, 0)).save("out/1.png")
     corrected = Path("out/1.png").read_bytes()
     assert len(predict("in", "--format", "labelme", "--no-text").json["kept"]) == 2
     assert (Path("out/labelme/0.json").read_text(), Path("out/1.png").read_bytes()) == ("corrected", corrected)
@@ -104,11 +106,13 @@ def test_no_input_and_no_annotation_is_overwritten(predict):
 
     assert predict(out="in").json["images"] == predict(out="in").json["reused"] == 3
     Path("other").mkdir()
+    Path("other/.mine.partial").touch()
     Image.open("in/0.jpg").save("other/2.png")
     before = contents("other")
     assert "2.png is an input or was not written" in predict("in/0.jpg", "in/2.jpg", out="other").error
     assert "2.png is an input" in predict("other", out="other").error
     assert contents("other") == before
+    assert Path("other/.mine.partial").exists()
 
 
 def test_two_inputs_never_share_an_output(predict):

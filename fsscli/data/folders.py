@@ -17,6 +17,8 @@ from fsscli.settings import IGNORE
 
 IMAGE_FOLDERS = {"images", "image", "imgs", "img", "jpegimages", "photos"}
 MASK_FOLDERS = {"masks", "mask", "labels", "annotations", "segmentationclass"}
+MASK_ENDING = re.compile(r"[-_. ](mask|label|seg|gt)$", re.I)
+Places = dict[Path, tuple[str, ...]]
 
 
 def _place(path: Path, root: Path, folders: set[str]) -> tuple[str, ...] | None:
@@ -28,6 +30,17 @@ def _place(path: Path, root: Path, folders: set[str]) -> tuple[str, ...] | None:
     return (*parents[: marks[-1]], *parents[marks[-1] + 1 :], path.stem)
 
 
+def _side_by_side(paths: list[Path], root: Path) -> tuple[Places, Places]:
+    """Images and masks that share a folder: a.jpg with a.png, or with a_mask.png."""
+    photos = {path.with_suffix("") for path in paths if path.suffix.lower() != ".png"}
+    images: Places = {}
+    masks: Places = {}
+    for path in paths:
+        is_mask = MASK_ENDING.search(path.stem) or (path.suffix.lower() == ".png" and path.with_suffix("") in photos)
+        (masks if is_mask else images)[path] = path.relative_to(root).with_suffix("").parts
+    return images, masks
+
+
 def _key(place: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(part.casefold() for part in place)
 
@@ -36,7 +49,7 @@ def _stack(masks: list[tuple[int, Path]]) -> Labels:
     """Where two classes overlap, the later wins."""
     labels = None
     for label, path in masks:
-        mask = read_mask(path)
+        mask = read_mask(path, remedy="Name each of them in a classes.txt beside the folder of masks.")
         labels = np.zeros_like(mask) if labels is None else labels
         if mask.shape != labels.shape:
             raise FssError(f"{path} and {masks[0][1]} differ in size. Give both their image's size.")
@@ -53,19 +66,23 @@ def _label_map(path: Path, colours: dict[int, int], lookup: Labels) -> Labels:
 class FolderReader:
     kind = CUSTOM
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, mixed: bool = False) -> None:
         self.root = root
         paths = files_under(root, *IMAGE_SUFFIXES)
         self.images, self.masks = (
-            {path: place for path in paths if (place := _place(path, root, folders))}
-            for folders in (IMAGE_FOLDERS, MASK_FOLDERS)
+            _side_by_side(paths, root)
+            if mixed
+            else (
+                {path: place for path in paths if (place := _place(path, root, folders))}
+                for folders in (IMAGE_FOLDERS, MASK_FOLDERS)
+            )
         )
         self.class_list = find_list(root, *(folder for folder in root.iterdir() if folder.name in MASK_FOLDERS))
         self.split_lists = files_in(root / "ImageSets" / "Segmentation", ".txt")
 
     @classmethod
-    def detect(cls, path: Path) -> "FolderReader | None":
-        reader = cls(path)
+    def detect(cls, path: Path, mixed: bool = False) -> "FolderReader | None":
+        reader = cls(path, mixed)
         return reader if reader.images and reader.masks else None
 
     def files(self) -> list[Path]:
@@ -80,7 +97,7 @@ class FolderReader:
         pairs = defaultdict(list)
         for path, (*folders, stem) in self.masks.items():
             named = [folder for folder in folders if folder.lower() not in SPLITS]
-            stems = (stem, re.sub(r"[-_. ](mask|label|seg|gt)$", "", stem, flags=re.I))
+            stems = (stem, MASK_ENDING.sub("", stem))
             places = [folders, [folder for folder in folders if folder not in named[:1]]]
             found = next((images[key] for where in places for s in stems if (key := _key((*where, s))) in images), [])
             if len(found) > 1:
@@ -112,8 +129,9 @@ class FolderReader:
         splits = {name: split_named(path.stem) for path in self.split_lists for name in read_lines(path)
                   if split_named(path.stem)}  # fmt: skip
         for image, masks in sorted(pairs.items()):
+            own = masks if by_folder else masks[:1]
             if by_folder or len(labels) == 1:
-                draw = partial(_stack, [(labels.get(name.casefold(), 1), path) for name, path in masks])
+                draw = partial(_stack, [(labels.get(name.casefold(), 1), path) for name, path in own])
             else:
                 draw = partial(_label_map, masks[0][1], colours, lookup)
             place = self.images[image]

@@ -44,7 +44,7 @@ def _detect(path: Path) -> Reader | None:
     reader: Reader | None = VocReader.detect(path) or CocoReader.detect(path) or YoloReader.detect(path)
     places = (path / "VOCdevkit" / "VOC2012", path / "VOC2012", path)
     reader = reader or FolderReader.detect(next(place for place in places if place.is_dir()))
-    return reader or _json_reader(path, files_under(path, ".json"))
+    return reader or _json_reader(path, files_under(path, ".json")) or FolderReader.detect(path, mixed=True)
 
 
 def find_reader(path: Path) -> Reader:

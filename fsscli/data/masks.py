@@ -18,6 +18,7 @@ Labels = NDArray[np.uint8]
 FLAT_COLOURS = 64  # more than this under an alpha channel is a photograph
 EDGE_VALUES = 8  # more than this may be a soft edge
 CHECKED_SIDE = 1024
+CHOOSE_ONE = "Choose one with --mask-value, or give all of them with --examples."
 
 
 def colour_code(red: int, green: int, blue: int) -> int:
@@ -120,7 +121,7 @@ def _chosen(value: int | str, stored: _Stored) -> int:
         return -1
 
 
-def read_mask(picture: Picture, value: int | str | None = None) -> Labels:
+def read_mask(picture: Picture, value: int | str | None = None, remedy: str = CHOOSE_ONE) -> Labels:
     """One object's mask as 0, 1 and IGNORE. ``value`` picks a label or colour out of several. It may be empty."""
     stored, name = _decode(picture), describe(picture, "mask")
     used = _distinct(stored.values)
@@ -137,10 +138,7 @@ def read_mask(picture: Picture, value: int | str | None = None) -> Labels:
             raise FssError(f"{name} has no pixel of the value {value}. It holds {stored.spell(used)}.")
         classes = [_chosen(value, stored)]
     if len(classes) > 1:
-        raise FssError(
-            f"{name} marks {len(classes):,} classes ({stored.spell(classes)}). "
-            "Choose one with --mask-value, or give all of them with --examples."
-        )
+        raise FssError(f"{name} marks {len(classes):,} classes ({stored.spell(classes)}). {remedy}")
     mask = np.isin(stored.values, classes).view(np.uint8)
     if ignored is not None and classes != [ignored]:
         mask[stored.values == ignored] = IGNORE

@@ -22,6 +22,7 @@ from fsscli.progress import Reporter
 
 VERSIONS = {"index": 1, "bank": 1, "cache": 1, "run": 1, "checkpoint": 1, "result": 1, "predictions": 1}
 PARTIAL = ".partial"
+LEFTOVERS = f".*.{'[0-9a-f]' * 8}{PARTIAL}"  # our own temporary names, and nobody else's
 
 
 class Damaged(FssError):
@@ -91,7 +92,7 @@ def locked(folder: Path, reporter: Reporter) -> Iterator[None]:
         reporter.note(f"Waiting for another process that is writing {folder}")
         lock.acquire()
     try:
-        for leftover in folder.glob(f".*{PARTIAL}"):
+        for leftover in folder.glob(LEFTOVERS):
             leftover.unlink()
         yield
     finally:

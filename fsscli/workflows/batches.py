@@ -52,7 +52,7 @@ def entries(codes: Mapping[str, Packed], model: Architecture | None) -> list[Fea
         if model is not None and model.describes:
             with torch.no_grad():
                 part = model.describe(unpack(part))
-        found += [{name: values[row].clone() for name, values in part.items()} for row in range(step)]
+        found += [{name: values[row] for name, values in part.items()} for row in range(step)]
     return found
 
 
@@ -136,7 +136,8 @@ def load_batches(
         if missing:
             codes = {name: source.finish(loaded[name]) for name, source in sources.items()}
             for view, entry in zip(missing, entries(codes, model), strict=True):
-                held[view].update(entry)
+                # A copy, or an entry that stays would keep its whole batch in memory.
+                held[view].update({name: values.clone() for name, values in entry.items()} if memory.limit else entry)
             memory.entry_bytes = sum(values.nbytes for values in entry.values())
         images = [held[view] for view in views_of(episodes)]
         labels = {name: values.to(device, non_blocking=True) for name, values in loaded["labels"].items()}

@@ -33,7 +33,7 @@ from fsscli.workflows.train import Training
 from fsscli.workflows.yardstick import yardstick
 
 IMAGES = {"cpu": 8, "cuda": 256}  # in each split
-EPISODES = {"cpu": 48, "cuda": 2048}
+EPISODES = {"cpu": 32, "cuda": 2048}
 COUNTED = 8  # images and episodes of the pass that counts operations
 # Each stage, with the start of the titles of its loops.
 STAGES = {

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from fsscli.data.dataset import Dataset
+from fsscli.data.dataset import CUSTOM, Dataset
 from fsscli.data.folds import FOLDS, all_pools, episode_pools, novel_labels
 from fsscli.errors import FssError
 from fsscli.settings import DataSettings, Recipe
@@ -70,7 +70,7 @@ def check_dataset(session: Session, recipe: Recipe) -> Findings:
             try:
                 left_out = episode_pools(dataset, fold, split, settings, shots).left_out
             except FssError as error:
-                problems.append(str(error))
+                (notes if dataset.kind == CUSTOM else problems).append(str(error))  # it may be meant for predict
             else:
                 notes += [f"Fold {fold} leaves out of {shots}-shot {split} episodes: {', '.join(left_out)}."] * bool(
                     left_out

@@ -10,7 +10,7 @@ from PIL import Image
 
 from fsscli.data import coco, labelme, yolo
 from fsscli.data.images import read_image, read_photo
-from fsscli.data.masks import Labels, read_labels
+from fsscli.data.masks import Labels, colour_code, read_labels
 from fsscli.errors import FssError, suggest
 from fsscli.report import review
 from fsscli.store.outputs import Entry
@@ -49,7 +49,11 @@ class Labelled:
 
     @cached_property
     def labels(self) -> Labels:
-        return read_labels(self.folder / mask_name(self.entry.name)) if self.predicted is None else self.predicted
+        if self.predicted is not None:
+            return self.predicted
+        # An editor may have saved the mask as RGB.
+        colours = {colour_code(*colour): label for label, colour in enumerate(review.PALETTE.tolist())}
+        return read_labels(self.folder / mask_name(self.entry.name), colours)
 
     def _labelme(self) -> bytes:
         path = os.path.relpath(self.source, (self.folder / "labelme" / self.entry.name).parent)

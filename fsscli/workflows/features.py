@@ -25,7 +25,7 @@ from fsscli.workflows.session import Session
 
 SHARD_VIEWS = 64
 SHARD_BYTES = 256 << 20
-ENCODE_BATCH = {"cpu": 1, "cuda": 32}
+ENCODE_BATCH = {"cpu": 2, "cuda": 32}
 
 
 @dataclass

@@ -13,7 +13,7 @@ import numpy as np
 
 from fsscli.data.files import file_digest, read_lines
 from fsscli.errors import FssError
-from fsscli.store.files import PARTIAL, digest_of, locked
+from fsscli.store.files import LEFTOVERS, digest_of, locked
 from fsscli.store.outputs import Entry, OutputFolder
 from fsscli.workflows.exports import Labelled, folder_files, mask_name
 from fsscli.workflows.queries import assign_names, find_queries, folded
@@ -144,7 +144,7 @@ def label_folder(
     segmenter: Segmenter, inputs: Sequence[Path], folder: Path, formats: set[str], absence: bool = True
 ) -> Labelling:
     with locked(folder, segmenter.reporter):
-        for leftover in folder.rglob(f".*{PARTIAL}"):
+        for leftover in folder.rglob(LEFTOVERS):
             leftover.unlink()
         job = _Job(segmenter, OutputFolder(folder), formats, absence)
         entries = job.plan(inputs)

@@ -229,9 +229,13 @@ class Segmenter:
     @torch.inference_mode()
     def predict_photos(self, photos: Sequence[Photo], absence: bool = True) -> list[Prediction]:
         episodes = self._episodes
-        query = stacked(self._encode([photo.pixels for photo in photos]), self.model)
-        outputs = {label: self.model(inputs(query)) for label, inputs in episodes.items()}
-        return [self._decide(outputs, row, photo.shape, absence) for row, photo in enumerate(photos)]
+        encoded, found = self._encode([photo.pixels for photo in photos]), []
+        step = 1 if self.device.type == "cpu" else len(photos)  # so that no bit depends on an image's neighbours
+        for start in range(0, len(photos), step):
+            query = stacked(encoded[start : start + step], self.model)
+            outputs = {label: self.model(inputs(query)) for label, inputs in episodes.items()}
+            found += [self._decide(outputs, row, photos[start + row].shape, absence) for row in range(step)]
+        return found
 
     def _class(self, name: str | None) -> _Class:
         name = " ".join((name or "").split()) or None

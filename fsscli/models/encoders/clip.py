@@ -63,10 +63,11 @@ class ClipImageEncoder:
                 mid = F.layer_norm(x[:, 1:], x.shape[-1:])
         dense = self.norm_out(x[:, 1:] @ self.rotation.T) @ self.to_text
         grid = (self.grid, self.grid)
+        parts = weights.split(1) if weights.is_cpu else [weights]  # or its last bits would depend on the batch
         return {
             "dense": F.normalize(dense, dim=-1).unflatten(1, grid),
             "mid": mid.unflatten(1, grid),
-            "attention": sinkhorn(weights[:, 1:, 1:], self.settings.sinkhorn_rounds),
+            "attention": torch.cat([sinkhorn(part[:, 1:, 1:], self.settings.sinkhorn_rounds) for part in parts]),
         }
 
     def _read_out(self, q: Tensor, v: Tensor) -> Tensor:

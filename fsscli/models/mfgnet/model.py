@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -17,9 +18,14 @@ LEVELS = ("high", "mid", "low")
 
 @dataclass(frozen=True)
 class Level:
-    query: Tensor  # [B, h, w, C] of unit length
+    query: Tensor  # [B, h, w, C]
     support: Tensor  # [B, K, N, C]
     shares: Tensor  # [B, K, N]
+
+    @cached_property
+    def to_unit(self) -> Tensor:
+        """[B, h, w]: what brings the query to unit length. Scaling the narrow results instead spares a wide copy."""
+        return 1 / self.query.norm(dim=-1).clamp_min(1e-12)
 
     def prototype(self) -> Tensor:
         """The pooled, masked support of Eq. 7: [B, C]."""
@@ -28,11 +34,11 @@ class Level:
     def similarity(self) -> Tensor:
         """Eq. 4 and 5: each query cell's best cosine with the masked support, stretched to 0..1."""
         best = best_cosine(self.query.flatten(1, 2), self.support, foreground(self.shares))
-        return min_max(best.float()).view(self.query.shape[:3])
+        return min_max(best * self.to_unit.flatten(1)).view(self.query.shape[:3])
 
     def prototype_similarity(self) -> Tensor:
         cosines = self.prototype()[:, None] @ self.query.flatten(1, 2).mT
-        return min_max(cosines.float()).view(self.query.shape[:3])
+        return min_max(cosines[:, 0] * self.to_unit.flatten(1)).view(self.query.shape[:3])
 
 
 class Mfgnet(Architecture):
@@ -74,7 +80,7 @@ class Mfgnet(Architecture):
         shares = coverage(inputs.support_masks, inputs.query["resnet.mid"].shape[1:3]).flatten(2)
         return {
             name: Level(
-                F.normalize(layer(inputs.query[f"resnet.{name}"]), dim=-1),
+                layer(inputs.query[f"resnet.{name}"]),
                 layer(inputs.support[f"resnet.{name}"]).flatten(2, 3),
                 shares,
             )
@@ -88,15 +94,18 @@ class Mfgnet(Architecture):
     def priors(self, inputs: Inputs) -> dict[str, Tensor]:
         return self._maps(self._levels(inputs), LEVELS, self.settings.prior_maps)
 
-    def _reduce(self, layer: nn.Module, unit: Tensor) -> Tensor:
-        """Narrow unit-length features, as if each channel had a root mean square of one."""
-        x = F.linear(unit, layer.get_parameter("weight") * unit.shape[-1] ** 0.5, layer.get_parameter("bias"))
-        return self.dropout(F.relu(x))
+    def _reduce(self, layer: nn.Module, features: Tensor, to_unit: Tensor | float = 1.0) -> Tensor:
+        """Narrow features as if each channel had a root mean square of one."""
+        x = F.linear(features, layer.get_parameter("weight")) * (to_unit * features.shape[-1] ** 0.5)
+        return self.dropout(F.relu(x + layer.get_parameter("bias")))
 
     def forward(self, inputs: Inputs) -> Output:
         levels = self._levels(inputs)
         maps = self._maps(levels, list(self.srms), self.settings.prior_maps)
-        query = {name: self._reduce(self.reduce[name], level.query) for name, level in levels.items()}
+        query = {
+            name: self._reduce(self.reduce[name], level.query, level.to_unit[..., None])
+            for name, level in levels.items()
+        }
         prototype = self._reduce(self.reduce_support, levels["mid"].prototype()[:, None, None])[:, 0, 0]
 
         reinforced = None
