@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from fsscli.errors import FssError
 
 if TYPE_CHECKING:
-    from fsscli.workflows.segmenter import Prediction, Segmenter
+    from fsscli.workflows.decision import Prediction
+    from fsscli.workflows.segmenter import Segmenter
 
 __all__ = ["FssError", "Prediction", "Segmenter", "__version__"]
 __version__ = "0.1.0"

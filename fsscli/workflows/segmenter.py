@@ -1,7 +1,6 @@
 """Labelling new images from a few examples."""
 
 import hashlib
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -23,12 +22,12 @@ from fsscli.data.examine import check_size, examine, usable
 from fsscli.data.files import file_digest
 from fsscli.data.formats import find_reader
 from fsscli.data.images import Picture, describe, read_photo
-from fsscli.data.masks import Labels, box_mask, read_mask
+from fsscli.data.masks import box_mask, read_mask
 from fsscli.data.prompts import Prompts, load_prompts
 from fsscli.data.views import Transform
 from fsscli.devices import keep_freed_memory, pick_device
 from fsscli.errors import FssError
-from fsscli.models.base import Inputs, Output
+from fsscli.models.base import Inputs
 from fsscli.models.encoders.base import Features, ImageEncoder
 from fsscli.progress import Reporter
 from fsscli.settings import IGNORE
@@ -38,23 +37,13 @@ from fsscli.store.runs import Run, locate_weights, runs_in
 from fsscli.store.weights import Clip, backbone
 from fsscli.workflows.batches import entries, stacked
 from fsscli.workflows.checkpoints import scoring_recipe
+from fsscli.workflows.decision import Prediction, decide
 from fsscli.workflows.experiment import text_mode, text_table
 from fsscli.workflows.features import ENCODE_BATCH, encode
 
 DEFAULT_WEIGHTS = "fusion-general"
 DEFAULT_SHOTS = 10
 MAX_EXAMPLES = 128  # of a class
-
-
-@dataclass(frozen=True)
-class Prediction:
-    labels: Labels  # [height, width]: 0 is background, and n is classes[n - 1]
-    classes: list[str]
-    confidence: float  # 0..1, for ordering a review; it is not a calibrated probability
-    presence: dict[str, float]  # by class, the chance that the image shows it, if the model tells
-
-    def mask(self, name: str) -> NDArray[np.bool_]:
-        return self.labels == self.classes.index(name) + 1
 
 
 @dataclass(frozen=True)
@@ -230,11 +219,15 @@ class Segmenter:
     def predict_photos(self, photos: Sequence[Photo], absence: bool = True) -> list[Prediction]:
         episodes = self._episodes
         encoded, found = self._encode([photo.pixels for photo in photos]), []
+        least = self.recipe.eval.presence if self.tests_absence else None
         step = 1 if self.device.type == "cpu" else len(photos)  # so that no bit depends on an image's neighbours
         for start in range(0, len(photos), step):
             query = stacked(encoded[start : start + step], self.model)
             outputs = {label: self.model(inputs(query)) for label, inputs in episodes.items()}
-            found += [self._decide(outputs, row, photos[start + row].shape, absence) for row in range(step)]
+            found += [
+                decide(self.model, self.classes, outputs, row, photos[start + row].shape, least, absence)
+                for row in range(step)
+            ]
         return found
 
     def _class(self, name: str | None) -> _Class:
@@ -325,27 +318,3 @@ class Segmenter:
         logits = self.model(self._joiner([box], text)(query)).logits
         mask = (self.model.resize(logits, box.mask.shape)[0] > 0).cpu().numpy() & box.mask
         return _Example(box.image, mask if mask.sum() > 0.1 * box.mask.sum() else box.mask)
-
-    def _decide(self, outputs: dict[int, Output], row: int, shape: tuple[int, int], absence: bool) -> Prediction:
-        maps, chances, confidences = {}, {}, []
-        for label, output in outputs.items():
-            logits, chance = output.logits[row].float(), 1.0
-            if self.tests_absence and output.presence is not None:
-                chances[self.classes[label - 1]] = chance = float(output.presence[row].sigmoid())
-            chance = chance if absence else 1.0
-            shares, marked = logits.sigmoid(), logits > 0
-            if chance > self.recipe.eval.presence and marked.any():
-                maps[label] = logits, math.log(chance)
-                confidences.append(chance * float(shares[marked].sum() / (marked.sum() + shares[~marked].sum())))
-            else:
-                confidences.append(1 - chance * float(shares.max()))
-        labels, best = torch.zeros(shape, dtype=torch.uint8, device=self.device), None
-        for label, (logits, shift) in maps.items():
-            scores = self.model.resize(logits[None], shape)[0]
-            wins = scores > 0
-            if len(maps) > 1:  # the likeliest of the classes that claim a pixel
-                scores = torch.nn.functional.logsigmoid(scores).add_(shift).masked_fill_(~wins, -torch.inf)
-                wins = wins if best is None else scores > best
-                best = scores if best is None else torch.maximum(best, scores, out=best)
-            labels.masked_fill_(wins, label)
-        return Prediction(labels.cpu().numpy(), self.classes, min(confidences), chances)
