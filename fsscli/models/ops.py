@@ -61,6 +61,16 @@ def best_cosine(query: Tensor, support: Tensor, mask: Tensor, mixing: Tensor | N
     return (keys @ query.mT).unflatten(1, (shots, -1)).amax(2).mean(1)
 
 
+def joined_linear(layer: nn.Module, *parts: Tensor) -> Tensor:
+    """A linear layer on the concatenation of ``parts``. Those after the first may broadcast, and are never spread."""
+    assert isinstance(layer, nn.Linear)
+    weights = layer.weight.split([part.shape[-1] for part in parts], 1)
+    total = F.linear(parts[0], weights[0], layer.bias)
+    for part, weight in zip(parts[1:], weights[1:], strict=True):
+        total += F.linear(part, weight)
+    return total
+
+
 def convolve(layer: nn.Module, tokens: Tensor) -> Tensor:
     """Apply a 2-D layer to channels-last tokens [B, h, w, C]."""
     return layer(tokens.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)

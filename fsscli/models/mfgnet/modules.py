@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fsscli.models.ops import convolve, masked_mean
+from fsscli.models.ops import convolve, joined_linear, masked_mean
 
 MAP_GAIN = 10
 RATES = (6, 12, 18)  # on the 60-cell grid of a 473-pixel image
@@ -37,11 +37,13 @@ class Separable(nn.Module):
 
     def __init__(self, width: int, rate: int = 1) -> None:
         super().__init__()
-        self.spread = nn.Conv2d(width, width, 3, padding=rate, dilation=rate, groups=width, bias=False)
+        self.rate = rate
+        self.spread = nn.Conv2d(width, width, 3, padding=(rate, 0), dilation=rate, groups=width, bias=False)
         self.mix = nn.Linear(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.relu(self.mix(convolve(self.spread, x)))
+        padded = F.pad(x, (0, 0, self.rate, self.rate))  # oneDNN is ten times slower if it pads wide rows itself
+        return self.mix(convolve(self.spread, padded)).relu_()
 
 
 class Srm(nn.Module):
@@ -57,7 +59,7 @@ class Srm(nn.Module):
             guided = similarity[..., None] * query
         else:  # one vector for the whole image, as in SENet
             guided = masked_mean(query.flatten(1, 2), similarity.flatten(1))[:, None, None].expand_as(query)
-        return query * self.gate(guided if higher is None else torch.cat([guided, higher], -1)).sigmoid()
+        return query * (self.gate(guided) if higher is None else joined_linear(self.gate, guided, higher)).sigmoid_()
 
 
 class Aspp(nn.Module):
@@ -73,9 +75,9 @@ class Aspp(nn.Module):
     def forward(self, query: Tensor, prototype: Tensor, maps: Sequence[Tensor] = ()) -> Tensor:
         """``maps`` [B, h, w] in 0..1 join the input, scaled so that a few of them weigh as much as the features."""
         scaled = [(values[..., None] - 0.5) * MAP_GAIN for values in maps]
-        x = F.relu(self.join(torch.cat([query, prototype[:, None, None].expand_as(query), *scaled], -1)))
-        whole = F.relu(self.pooled(x.mean((1, 2), keepdim=True))).expand_as(x)
-        return F.relu(self.merge(torch.cat([F.relu(self.point(x)), *(branch(x) for branch in self.atrous), whole], -1)))
+        x = joined_linear(self.join, query, prototype[:, None, None], *scaled).relu_()
+        whole = F.relu(self.pooled(x.mean((1, 2), keepdim=True)))
+        return joined_linear(self.merge, self.point(x).relu_(), *(branch(x) for branch in self.atrous), whole).relu_()
 
 
 class GuidedStep(nn.Module):
@@ -91,9 +93,9 @@ class GuidedStep(nn.Module):
         """Eq. 8 (``limited``) and the alternatives of Table 5."""
         match self.method:
             case "limited":
-                return state + state.mean((1, 2), keepdim=True) * query
+                return torch.addcmul(state, state.mean((1, 2), keepdim=True), query)
             case "concat":
-                return F.relu(self.join(torch.cat([state, query], -1)))
+                return joined_linear(self.join, state, query).relu_()
             case "product":
                 return state * query
             case "matmul":  # the query's channel affinities with the state mix the state's channels

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from fsscli.models.base import Output
 from fsscli.models.chance import Dropout
 from fsscli.models.mtgnet.transformer import WIDTH, Matching, Stage
-from fsscli.models.ops import coverage, foreground, masked_mean
+from fsscli.models.ops import coverage, foreground, joined_linear, masked_mean
 
 HIDDEN = 256
 PRIORS = 3
@@ -100,14 +100,8 @@ class Decoder(nn.Module):
             for side, x in (("query", query), ("support", support))
         )
         prototypes = masked_mean(support.flatten(2, 3), shares.flatten(2))[:, :, None, None]
-        query = self._merge("query", query, prototypes.mean(1), priors.permute(0, 2, 3, 1) * PRIOR_GAIN)
-        return F.relu(torch.cat([query, self._merge("support", support, prototypes).flatten(0, 1)]))
-
-    def _merge(self, side: str, *parts: Tensor) -> Tensor:
-        """A linear layer on the concatenation of ``parts``, without spreading the prototype over the grid."""
-        weights = self.merge[side].get_parameter("weight").split([part.shape[-1] for part in parts], 1)
-        first, *rest = (F.linear(part, weight) for part, weight in zip(parts, weights, strict=True))
-        return sum(rest, first)
+        query = joined_linear(self.merge["query"], query, prototypes.mean(1), priors.permute(0, 2, 3, 1) * PRIOR_GAIN)
+        return F.relu(torch.cat([query, joined_linear(self.merge["support"], support, prototypes).flatten(0, 1)]))
 
 
 def distillation_loss(correlations: list[Tensor], target: Tensor) -> Tensor:
