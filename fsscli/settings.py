@@ -69,7 +69,7 @@ class MtgnetSettings(Section):
     taff: bool = True
     fcwa: bool = True
     tau: Share = 0.73
-    decoder_features: Literal["clip", "resnet"] = "clip"
+    decoder_features: Literal["clip", "resnet", "dino"] = "clip"
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
     feature_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.5
     distillation: Annotated[float, Field(ge=0)] = 1.0
@@ -92,7 +92,7 @@ class FusionSettings(Section):
     components: Annotated[int, Field(ge=4, le=2048)] = 256
     width: Annotated[int, Field(ge=4, le=1024)] = 48
     rounds: Annotated[int, Field(ge=0, le=16)] = 2
-    shapes: Annotated[int, Field(ge=0, le=256)] = 24
+    shapes: Annotated[int, Field(ge=0, le=256)] = 20
     upsample: bool = True
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.15
     text_dropout: Share = 0.25

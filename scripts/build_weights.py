@@ -15,7 +15,7 @@ from fsscli.workflows.train import Training
 voc, coco = map(Path, sys.argv[1:])
 session = open_session(Path(os.environ.get("FSS_WORKDIR", WORKDIR)), voc, "auto")
 for name, folds in (("pascal", FOLDS), ("general", [0])):
-    recipe = session.recipe(name, "fusion", {"data.extra": str(coco), "runtime.memory_gb": 6})
+    recipe = session.recipe(name, "fusion", {"data.extra": str(coco), "runtime.memory_gb": 12})
     for fold in folds:
         run = Training(Experiment(session, recipe, training=True), fold).train().run
         shipped = Run(Path(__file__).parents[1] / "weights" / f"fusion-{name}" / f"fold{fold}")

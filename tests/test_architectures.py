@@ -15,6 +15,7 @@ VARIANTS = [
     {"arch": "mtgnet", "mtgnet.mtpr": False},
     {"arch": "mtgnet", "mtgnet.taff": False, "mtgnet.fcwa": False},
     {"arch": "mtgnet", "mtgnet.decoder_features": "resnet"},
+    {"arch": "mtgnet", "mtgnet.decoder_features": "dino"},
     {"arch": "mfgnet"},
     {"arch": "mfgnet", "mfgnet.standardise": True, "mfgnet.prior_maps": True},
     {"arch": "mfgnet", "mfgnet.srm": "channel", "mfgnet.guide": "matmul"},

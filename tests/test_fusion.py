@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, product
 
 import pytest
 import torch
 import torch.nn.functional as F
-from conftest import described, tiny_recipe
+from conftest import described, random_inputs, tiny_recipe
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
@@ -17,6 +17,7 @@ from fsscli.data.folds import canonical
 from fsscli.data.voc import CLASSES
 from fsscli.models.fusion import cues
 from fsscli.models.fusion.describe import Moments, Whitening
+from fsscli.models.fusion.head import outline, surroundings
 from fsscli.models.ops import coverage, min_max
 from fsscli.settings import Recipe
 from fsscli.store.runs import runs_in, shipped_runs
@@ -82,6 +83,25 @@ def test_text_and_word_cues_follow_their_definitions():
     assert_close(
         found["words"][0], (100 * pooled @ words.T).softmax(1) @ (inside / (inside + outside + 0.005)), **close
     )
+
+
+def test_shape_features_lose_what_like_cells_share():
+    model, inputs, _ = evidence(4)
+    raw = model.whiten_shapes(random_inputs(4, 2)[0].query[model.middle])[0].flatten(0, 1)
+    tokens = inputs.query["tokens"][0].flatten(0, 1)
+    expected = torch.stack([x - mean_under((10 * tokens @ q).exp(), raw) for x, q in zip(raw, tokens, strict=True)])
+    assert_close(inputs.query["shapes"][0].flatten(0, 1), expected, **close)
+
+
+@given(st.integers(0, 99), st.integers(1, 6), st.integers(1, 6))
+def test_surroundings_and_outline_follow_their_definitions(seed, height, width):
+    maps = torch.rand(1, height, width, 1, generator=torch.Generator().manual_seed(seed))
+    cells = list(product(range(height), range(width)))
+    for y, x in cells:
+        weights = torch.tensor([math.exp(-((y - i) ** 2 + (x - j) ** 2) / (2 * 1.5**2)) for i, j in cells])
+        assert_close(surroundings(maps, 1.5)[0, y, x, 0], mean_under(weights, maps.flatten()), **close)
+        near = maps[0, max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2]
+        assert_close(outline(maps)[0, y, x, 0], near.max() - near.min())
 
 
 def test_a_negative_support_changes_only_what_is_said_of_the_background():

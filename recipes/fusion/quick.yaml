@@ -2,4 +2,4 @@
 # fss train --arch fusion --recipe quick --fold all
 arch: fusion
 extends: pascal
-train: {max_episodes: 1200}
+train: {max_episodes: 1200, views: 1}

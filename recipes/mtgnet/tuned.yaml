@@ -1,6 +1,7 @@
-# quick with another optimiser, at about the same cost. The model is the paper's.
+# quick with DINOv2's features in the decoder, and another optimiser. The priors and the decoder are the paper's.
 # fss train --arch mtgnet --recipe tuned --fold all
 arch: mtgnet
 extends: quick
-mtgnet: {tau: 0.78, feature_dropout: 0.2}
-train: {optimizer: muon, dice: 2}
+mtgnet: {decoder_features: dino, tau: 0.78, feature_dropout: 0.2}
+data: {novel_images: drop}   # or the decoder learns from DINOv2 that person is background
+train: {max_episodes: 1400, optimizer: muon, dice: 2}

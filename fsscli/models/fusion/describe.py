@@ -91,7 +91,8 @@ def describe(features: Features, tokens: Tensor, shapes: Tensor, vocabulary: Ten
     rivals = [(part * MARGIN_SHARPNESS).logsumexp(-1) for part in (cosines[..., :scenery], cosines)]
     return {
         "tokens": tokens,
-        "shapes": shapes,
+        # What like cells share says which class they are. What is left says where their edges lie.
+        "shapes": shapes - (affinity @ shapes.flatten(1, 2)).view_as(shapes),
         "affinity": affinity,
         "moment": flat.mT @ flat / flat.shape[1],
         "pooled": pooled,

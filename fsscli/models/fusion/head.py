@@ -9,6 +9,8 @@ from fsscli.models.ops import convolve, masked_mean
 
 MESSAGE = 16
 FINE = 12
+REACHES = (1.5, 4.0)  # in cells: the deviations of a cell's Gaussian surroundings
+FAR = 8  # channels that travel so far
 
 
 def regions(logits: Tensor) -> Tensor:
@@ -19,25 +21,43 @@ def regions(logits: Tensor) -> Tensor:
     return weights / (weights.sum(-1, keepdim=True) + 1e-4)
 
 
+def surroundings(maps: Tensor, reach: float) -> Tensor:
+    """The Gaussian mean of [B, h, w, C] around each cell, within the grid."""
+    steps = (torch.arange(cells, device=maps.device) for cells in maps.shape[1:3])
+    rows, columns = ((-((step[:, None] - step) / reach).square() / 2).softmax(1) for step in steps)
+    return (rows @ maps.permute(0, 3, 1, 2) @ columns.T).permute(0, 2, 3, 1)
+
+
+def outline(shares: Tensor) -> Tensor:
+    """The range of [B, h, w, 1] within each 3 x 3 cells: near 1 on the mask's edge, and near 0 elsewhere."""
+    maps = shares.permute(0, 3, 1, 2)
+    return (F.max_pool2d(maps, 3, 1, 1) + F.max_pool2d(-maps, 3, 1, 1)).permute(0, 2, 3, 1)
+
+
 class Round(nn.Module):
-    """Each cell hears from its neighbours, from the cells that DINOv2 finds alike, and from the prediction so far."""
+    """Each cell hears from its surroundings, from the cells that DINOv2 finds alike, and from the prediction so far.
+
+    Shape features count only on the outline, so that they can move an edge but not choose an object.
+    """
 
     def __init__(self, width: int, shapes: int) -> None:
         super().__init__()
         self.norm, self.message = nn.LayerNorm(width), nn.Linear(width, MESSAGE)
         self.near = nn.Conv2d(width, width, 3, padding=1, groups=width)
-        self.widen = nn.Linear(2 * width + MESSAGE + 5 + shapes, 2 * width)
+        self.widen = nn.Linear(2 * width + MESSAGE + len(REACHES) * FAR + 5 + shapes, 2 * width)
         self.overall = nn.Linear(3 * width, 2 * width)
         self.narrow, self.score = nn.Linear(2 * width, width), nn.Linear(width, 1)
 
     def forward(
         self, state: Tensor, logits: Tensor, tokens: Tensor, affinity: Tensor, shapes: Tensor
     ) -> tuple[Tensor, Tensor]:
-        own, weights = self.norm(state), regions(logits)
-        flat = own.flatten(1, 2)
+        own, weights, shares = self.norm(state), regions(logits), logits.sigmoid()
+        flat, message = own.flatten(1, 2), self.message(own)
         likeness = 2 * tokens @ F.normalize(weights @ tokens, dim=-1).mT  # the query, matched with itself
-        heard = torch.cat([affinity @ self.message(flat), likeness], -1).unflatten(1, own.shape[1:3])
-        local = self.widen(torch.cat([own, convolve(self.near, own), logits.sigmoid(), heard, shapes], -1))
+        heard = torch.cat([affinity @ message.flatten(1, 2), likeness], -1).unflatten(1, own.shape[1:3])
+        far = torch.cat([shares, message[..., : FAR - 1]], -1)
+        around = [convolve(self.near, own), *(surroundings(far, reach) for reach in REACHES)]
+        local = self.widen(torch.cat([own, shares, *around, heard, shapes * outline(shares.detach())], -1))
         overall = self.overall(torch.cat([(weights[:, :2] @ flat).flatten(1), flat.amax(1)], 1))
         state = state + self.narrow(F.gelu(local + overall[:, None, None]))
         return state, logits + self.score(state)
@@ -48,7 +68,7 @@ def _blur(maps: Tensor) -> Tensor:
 
 
 class Upsampler(nn.Module):
-    """Moves the boundary inside the cells, by the state and by the image's colours."""
+    """Moves the boundary inside the cells, by their state and shape features, and by the image's colours."""
 
     def __init__(self, width: int) -> None:
         super().__init__()

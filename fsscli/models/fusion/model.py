@@ -16,9 +16,10 @@ from fsscli.models.ops import coverage
 from fsscli.settings import Recipe
 
 SCALING_EPISODES = 32
-SHAPE_COMPONENTS, SHAPE_GAIN = 192, 8
-# Added to the logits. The loss counts each episode alike, which leaves large objects under-marked.
-LEAN = 0.3
+SHAPE_COMPONENTS, SHAPE_GAIN = 192, 10
+# IoU pools pixels, so an episode's loss is weighted by its object's area to this power.
+AREA_POWER, USUAL_AREA = 0.3, 0.12
+LEAN = 0.5  # added to the logits: a class that the head never trained on is under-marked
 PRIORS = {"acc": "acc", "margin": "margin-stretched", "words": "words-stretched", "visual": "discriminant-stretched"}
 
 
@@ -49,12 +50,12 @@ class Fusion(Architecture):
         self.embed = nn.Sequential(nn.Linear(count + 1, 2 * width), nn.GELU(), nn.Linear(2 * width, width))
         self.score = nn.Linear(width, 1)
         self.shapes = (
-            nn.Sequential(Dropout(settings.dropout), nn.Linear(self.whiten_shapes.width, settings.shapes))
+            nn.Sequential(Dropout(settings.dropout, True), nn.Linear(self.whiten_shapes.width, 2 * settings.shapes))
             if settings.shapes
             else None
         )
         self.rounds = nn.ModuleList(Round(width, settings.shapes) for _ in range(settings.rounds))
-        self.upsampler = Upsampler(width) if settings.upsample else None
+        self.upsampler = Upsampler(width + settings.shapes) if settings.upsample else None
         self.presence = Presence(count + 1)
 
     @staticmethod
@@ -130,13 +131,14 @@ class Fusion(Architecture):
             cues = F.pad(cues, (1, 0), value=1.0).unflatten(1, tokens.shape[1:3])  # the first says: there is text
             cues[..., : 1 + evidence.COUNTS["text"] * ("text" in self.settings.cues)] *= named[:, None, None, None]
         shapes = self.shapes(query["shapes"] * SHAPE_GAIN) if self.shapes else cues[..., :0]
+        coarse, fine = shapes.tensor_split(2, -1)
         state = self.embed(cues)
         logits, stages = self.score(state) - 1, []
         for refine in self.rounds:
-            state, logits = refine(state, logits, tokens.flatten(1, 2), query["affinity"], shapes)
+            state, logits = refine(state, logits, tokens.flatten(1, 2), query["affinity"], coarse)
             stages.append(logits[..., 0])
         if self.upsampler:
-            stages.append(self.upsampler(state, logits, query["colour"]))
+            stages.append(self.upsampler(torch.cat([state, fine], -1), logits, query["colour"]))
         *earlier, final = stages or [logits[..., 0]]
         return Output(final if self.training else final + LEAN, earlier, self.presence(cues, logits))
 
@@ -146,7 +148,8 @@ class Fusion(Architecture):
         shown = (target == 1).flatten(1).any(1).float()
         target = target[:, 1::3, 1::3]  # about the size of the finest logits
         earlier = sum(self.mask_loss(logits, target) for logits in output.auxiliary) / max(len(output.auxiliary), 1)
-        losses = (self.mask_loss(output.logits, target) + earlier / 2) * shown
+        size = (((target == 1).float().mean((1, 2)) + 0.01) / USUAL_AREA) ** AREA_POWER
+        losses = (self.mask_loss(output.logits, target) + earlier / 2) * size * shown
         if self.absent:
             weights = shown / (1 - self.absent) + (1 - shown) / self.absent
             losses = losses + F.binary_cross_entropy_with_logits(

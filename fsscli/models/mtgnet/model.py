@@ -11,7 +11,11 @@ from fsscli.models.mtgnet.decoder import Decoder, distillation_loss
 from fsscli.models.ops import coverage, foreground
 from fsscli.settings import Recipe
 
-DECODER_INPUTS = {"clip": ("clip.mid",), "resnet": ("resnet.low", "resnet.mid")}
+
+def _decoder_features(recipe: Recipe) -> tuple[str, ...]:
+    """Their names within the encoder that ``mtgnet.decoder_features`` names."""
+    blocks = tuple(f"block{number}" for number in sorted(set(recipe.dino.blocks)))
+    return {"clip": ("mid",), "resnet": ("low", "mid"), "dino": blocks}[recipe.mtgnet.decoder_features]
 
 
 class Mtgnet(Architecture):
@@ -22,14 +26,14 @@ class Mtgnet(Architecture):
         super().__init__(recipe, channels)
         self.settings = settings = recipe.mtgnet
         self.text_weighting = recipe.eval.text_weighting
-        width = sum(channels[name] for name in DECODER_INPUTS[settings.decoder_features])
+        self.decoder_inputs = [f"{settings.decoder_features}.{name}" for name in _decoder_features(recipe)]
+        width = sum(channels[name] for name in self.decoder_inputs)
         self.decoder = Decoder(width, settings.dropout, settings.feature_dropout)
 
     @staticmethod
     def features(recipe: Recipe) -> dict[str, tuple[str, ...]]:
-        if recipe.mtgnet.decoder_features == "resnet":
-            return {"clip": ("dense", "attention"), "resnet": ("low", "mid")}
-        return {"clip": ("dense", "attention", "mid")}
+        needs, encoder = {"clip": ("dense", "attention")}, recipe.mtgnet.decoder_features
+        return needs | {encoder: (*needs.get(encoder, ()), *_decoder_features(recipe))}
 
     @staticmethod
     def text_mode(recipe: Recipe) -> str:
@@ -72,10 +76,8 @@ class Mtgnet(Architecture):
 
     def _decoder_input(self, features: Features) -> Tensor:
         if self.settings.decoder_features == "clip":
-            return features["clip.mid"]
-        return torch.cat(
-            [F.layer_norm(features[name], features[name].shape[-1:]) for name in DECODER_INPUTS["resnet"]], -1
-        )
+            return features["clip.mid"]  # already normalised
+        return torch.cat([F.layer_norm(features[name], features[name].shape[-1:]) for name in self.decoder_inputs], -1)
 
     def forward(self, inputs: Inputs) -> Output:
         """Eq. 17. A prior that is switched off is a map of zeros."""

@@ -26,7 +26,7 @@ resnet:
   high_block: last
   precision: auto
 data:
-  novel_images: drop
+  novel_images: keep
   min_pixels: 2048
   coco_folds: interleaved
   hold_out: true
@@ -73,7 +73,7 @@ fusion:
   components: 256
   width: 48
   rounds: 2
-  shapes: 24
+  shapes: 20
   upsample: true
   dropout: 0.15
   text_dropout: 0.25
@@ -83,18 +83,18 @@ train:
   max_shots: 5
   absent: 0.2
   epochs: 40
-  max_episodes: 4800
+  max_episodes: 6400
   batch_size: 4
   optimizer: muon
   lr: 0.005
   input_lr: null
-  weight_decay: 0.05
+  weight_decay: 0.1
   poly_power: 1.0
   warmup: 0.04
   dice: 3.0
   balance: true
   clip_norm: 1.0
-  views: 1
+  views: 2
   precision: auto
   seed: 321
 eval:
