@@ -2,7 +2,7 @@
 
 The residual stream is kept in a rotated basis that spreads each outlier channel over all the
 others. The rotation and the LayerNorm weights are folded into the linear layers, so the function is
-unchanged, while 8-bit products and 8-bit storage lose almost nothing.
+unchanged, while 8-bit products and 8-bit storage lose little.
 """
 
 from collections.abc import Callable
