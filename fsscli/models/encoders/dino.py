@@ -13,6 +13,11 @@ from fsscli.settings import DinoSettings
 COLOUR_SCALE = 4  # pixels along a side of a cell
 
 
+def block_names(settings: DinoSettings) -> dict[int, str]:
+    """The feature of each of ``dino.blocks``, from the first block to the last."""
+    return {number: f"block{number}" for number in sorted(settings.blocks)}
+
+
 class DinoEncoder:
     """Gives the patch tokens after each of ``dino.blocks``, as ``block9`` and so on, and each cell's ``colour``."""
 
@@ -20,7 +25,7 @@ class DinoEncoder:
     def __init__(self, model: Any, settings: DinoSettings, device: torch.device, dtype: torch.dtype) -> None:
         """``model`` is one of timm's plain vision transformers."""
         model = model.to(device)
-        self.wanted, self.patches, self.norm = settings.blocks, model.patch_embed.proj, model.norm
+        self.wanted, self.patches, self.norm = block_names(settings), model.patch_embed.proj, model.norm
         self.rotation = mixing_rotation(model.embed_dim).to(device)
         self.blocks = [Block.from_timm(block, self.rotation, dtype) for block in model.blocks[: max(self.wanted)]]
         self.grid = settings.size // model.patch_embed.patch_size[0]
@@ -41,5 +46,5 @@ class DinoEncoder:
             x = block.finish(x, attend(*block.qkv(x)))
             if number in self.wanted:
                 tokens = self.norm(x[:, self.prefix.shape[1] :] @ self.rotation.T)
-                features[f"block{number}"] = F.normalize(tokens, dim=-1).unflatten(1, (self.grid, self.grid))
+                features[self.wanted[number]] = F.normalize(tokens, dim=-1).unflatten(1, (self.grid, self.grid))
         return features

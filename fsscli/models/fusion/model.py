@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from fsscli.models.base import Architecture, Inputs, Output
 from fsscli.models.chance import Dropout, uniform
 from fsscli.models.encoders.base import Features
+from fsscli.models.encoders.dino import block_names
 from fsscli.models.fusion import cues as evidence
 from fsscli.models.fusion.describe import QUERY_ONLY, Compact, Moments, Whitening, describe
 from fsscli.models.fusion.head import Presence, Round, Upsampler
@@ -24,7 +25,8 @@ PRIORS = {"acc": "acc", "margin": "margin-stretched", "words": "words-stretched"
 
 
 def _blocks(recipe: Recipe) -> tuple[str, str]:
-    return f"block{min(recipe.dino.blocks)}", f"block{max(recipe.dino.blocks)}"
+    names = list(block_names(recipe.dino).values())
+    return names[0], names[-1]
 
 
 class Fusion(Architecture):

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from fsscli.models.base import Architecture, Inputs, Output
 from fsscli.models.encoders.base import Features
+from fsscli.models.encoders.dino import block_names
 from fsscli.models.mtgnet import priors as equations
 from fsscli.models.mtgnet.decoder import Decoder, distillation_loss
 from fsscli.models.ops import coverage, foreground
@@ -14,7 +15,7 @@ from fsscli.settings import Recipe
 
 def _decoder_features(recipe: Recipe) -> tuple[str, ...]:
     """Their names within the encoder that ``mtgnet.decoder_features`` names."""
-    blocks = tuple(f"block{number}" for number in sorted(set(recipe.dino.blocks)))
+    blocks = tuple(block_names(recipe.dino).values())
     return {"clip": ("mid",), "resnet": ("low", "mid"), "dino": blocks}[recipe.mtgnet.decoder_features]
 
 
