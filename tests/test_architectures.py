@@ -3,9 +3,12 @@
 import pytest
 import torch
 from conftest import described
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from fsscli.models.base import Inputs
+from fsscli.models.ops import best_cosine, best_cosine_padded
 from fsscli.models.registry import ARCHITECTURES
 from fsscli.recipe import architectures, override
 from fsscli.settings import Recipe
@@ -38,6 +41,14 @@ def pick(inputs, episodes, shots):
 
 def test_every_architecture_has_recipes():
     assert architectures() == sorted(ARCHITECTURES)
+
+
+@given(st.integers(0, 99), st.integers(1, 3), st.booleans())
+def test_matching_a_whole_batch_equals_matching_each_support(seed, shots, mixed):
+    torch.manual_seed(seed)
+    query, support = torch.randn(2, 9, 4), torch.randn(2, shots, 9, 4)
+    mask, mixing = torch.rand(2, shots, 9) < torch.rand(2, shots, 1), torch.rand(2, shots, 9, 9) if mixed else None
+    assert_close(best_cosine_padded(query, support, mask, mixing), best_cosine(query, support, mask, mixing))
 
 
 def test_order_of_supports_and_batch_neighbours_do_not_matter(recipe):

@@ -20,6 +20,7 @@ from fsscli.errors import FssError
 from fsscli.models.encoders import clip, resnet
 from fsscli.models.encoders.base import IMAGENET, normalise
 from fsscli.models.encoders.dino import DinoEncoder
+from fsscli.models.encoders.linear import Int8Linear
 from fsscli.settings import ClipSettings, DinoSettings, ResNetSettings
 from fsscli.store.codec import pack, unpack
 from fsscli.store.weights import Clip, ResNet
@@ -91,6 +92,22 @@ def test_low_precision_stays_close_and_batches_match_single_images(dtype, quick_
     exact, rough = (clip.ClipImageEncoder(network, settings, CPU, kind) for kind in (torch.float32, dtype))
     assert least_cosine(exact(images), rough(images)) > 0.995
     assert least_cosine(rough(images[1:]), {name: values[1:] for name, values in rough(images).items()}) > 0.9999
+
+
+@needs_int8
+@pytest.mark.parametrize("shape", [(1, 33, 8), (5, 64, 192), (197, 768, 2304), (901, 3072, 768)])
+def test_8_bit_products_are_exact_for_the_largest_inputs(shape):
+    tokens, width, rows = shape
+    generator = torch.Generator().manual_seed(0)
+    weight = torch.randn(rows, width, generator=generator)
+    weight[::2] = weight[::2].sign()
+    weight[1::4, 1::4] = weight[1::4, 2::4] = 9  # neighbours that the kernel must not pair
+    layer = Int8Linear(weight, torch.zeros(rows))
+    codes = (weight / layer.scale[:, None]).round()
+    assert codes.abs().max() > 120
+    inputs = 255.0 * (torch.rand(tokens, width, generator=generator) < 0.9)
+    expected = inputs.double() @ codes.double().T * layer.scale
+    assert_close(layer.product(inputs, 1.0, None), expected.float(), rtol=1e-5, atol=1e-3)
 
 
 def test_text_matches_open_clip():

@@ -15,6 +15,7 @@ from torch.testing import assert_close
 from fsscli import recipe as recipes
 from fsscli.data.folds import canonical
 from fsscli.data.voc import CLASSES
+from fsscli.models.base import Output
 from fsscli.models.fusion import cues
 from fsscli.models.fusion.describe import Moments, Whitening
 from fsscli.models.fusion.head import outline, surroundings
@@ -121,6 +122,23 @@ def test_no_text_is_the_same_as_rows_of_zeros():
     without = model(replace(inputs, text=None)).logits
     assert_close(model(replace(inputs, text=inputs.text * 0)).logits, without)
     assert not torch.allclose(model(inputs).logits, without)
+
+
+def test_the_loss_weighs_episodes_by_their_objects_area_and_skips_the_masks_of_absent_ones():
+    model, _ = described(recipes.override(RECIPE, {"train.absent": 0.25, "train.dice": 0}), 0, 1)
+    final, earlier, presence = [0.5, -1.0, 2.0], [1.0, 0.3, -0.7], [1.5, -0.2, 0.4]
+    target = torch.zeros(3, 30, 30, dtype=torch.uint8)
+    target[0, :3], target[1, :18] = 1, 1
+
+    def entropy(logit, share):
+        return share * math.log1p(math.exp(-logit)) + (1 - share) * math.log1p(math.exp(logit))
+
+    expected = entropy(presence[2], 0) / 0.25 / 4
+    for row, area in enumerate([0.1, 0.6]):
+        masks = entropy(final[row], area) + entropy(earlier[row], area) / 2
+        expected += masks * ((area + 0.01) / 0.12) ** 0.3 + entropy(presence[row], 1) / 0.75 / 4
+    maps = [torch.tensor(logits)[:, None, None].expand(3, 4, 4) for logits in (final, earlier)]
+    assert model.loss(Output(maps[0], maps[1:], torch.tensor(presence)), target) == pytest.approx(expected / 3)
 
 
 def test_whitening_keeps_the_largest_components_and_evens_them_out():

@@ -1,5 +1,6 @@
 """Small operations on maps and masks that the architectures share."""
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -50,6 +51,17 @@ def best_cosine(query: Tensor, support: Tensor, mask: Tensor, mixing: Tensor | N
     ``query`` is [B, N, C] of unit length, ``support`` [B, K, N, C] and ``mask`` [B, K, N]. ``mixing``
     [B, K, N, N] first replaces each foreground cell's cosines by a weighted sum of the foreground's.
     """
+    if not mask.is_cpu:
+        return best_cosine_padded(query, support, mask, mixing)
+    found = []
+    for episode, shot in np.ndindex(*mask.shape[:2]):  # so that no foreground is padded to the batch's largest
+        at = slice(episode, episode + 1), slice(shot, shot + 1)
+        found.append(best_cosine_padded(query[at[0]], support[at], mask[at], None if mixing is None else mixing[at]))
+    return torch.cat(found).unflatten(0, mask.shape[:2]).mean(1)
+
+
+def best_cosine_padded(query: Tensor, support: Tensor, mask: Tensor, mixing: Tensor | None) -> Tensor:
+    """``best_cosine`` as one product for the whole batch."""
     shots = mask.shape[1]
     places, real = select(mask.flatten(0, 1))
     keys = F.normalize(take(support.flatten(0, 1), places), dim=-1) * real[..., None]

@@ -4,11 +4,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# Without VNNI, the kernel adds pairs of uint8 x int8 products in 16 bits. Seven-bit weights
-# cannot saturate that sum.
-WEIGHT_LEVELS = 63
 # Normalised tokens in a mixed basis are close to a unit Gaussian, so one fixed step suits them all.
 NORMALISED_STEP = 4.2 / 127.5
+
+
+def weight_steps(weight: Tensor) -> Tensor:
+    """The finest step of each row at which the kernel is exact.
+
+    Without VNNI it adds neighbouring uint8 x int8 products in 16 bits, so two neighbours' codes may sum to 128 at most.
+    """
+    pairs = weight[:, :-1:2] + weight[:, 1::2]
+    return torch.maximum(weight.abs().amax(1), pairs.abs().amax(1)).clamp_min(1e-12) / 127  # rounding adds one
 
 
 class FloatLinear:
@@ -31,7 +37,7 @@ class Int8Linear:
 
     def __init__(self, weight: Tensor, bias: Tensor, eps: float | None = None, activation: str = "none") -> None:
         self.eps, self.activation, self.bias = eps, activation, bias
-        self.scale = weight.abs().amax(1).clamp_min(1e-12) / WEIGHT_LEVELS
+        self.scale = weight_steps(weight)
         codes = (weight / self.scale[:, None]).round_()
         self.packed = torch.ops.onednn.qlinear_prepack(codes.to(torch.int8), None)
         self.row_sums = codes.sum(1) * self.scale
