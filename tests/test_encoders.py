@@ -20,7 +20,7 @@ from fsscli.errors import FssError
 from fsscli.models.encoders import clip, resnet
 from fsscli.models.encoders.base import IMAGENET, normalise
 from fsscli.models.encoders.dino import DinoEncoder
-from fsscli.models.encoders.linear import Int8Linear
+from fsscli.models.encoders.linear import FloatLinear, Int8Linear
 from fsscli.settings import ClipSettings, DinoSettings, ResNetSettings
 from fsscli.store.codec import pack, unpack
 from fsscli.store.weights import Clip, ResNet
@@ -102,12 +102,22 @@ def test_8_bit_products_are_exact_for_the_largest_inputs(shape):
     weight = torch.randn(rows, width, generator=generator)
     weight[::2] = weight[::2].sign()
     weight[1::4, 1::4] = weight[1::4, 2::4] = 9  # neighbours that the kernel must not pair
-    layer = Int8Linear(weight, torch.zeros(rows))
+    layer = Int8Linear(weight, torch.zeros(rows), eps=1e-5)
     codes = (weight / layer.scale[:, None]).round()
     assert codes.abs().max() > 120
     inputs = 255.0 * (torch.rand(tokens, width, generator=generator) < 0.9)
     expected = inputs.double() @ codes.double().T * layer.scale
     assert_close(layer.product(inputs, 1.0, None), expected.float(), rtol=1e-5, atol=1e-3)
+
+
+@needs_int8
+def test_a_huge_channel_does_not_drown_the_others_in_8_bits():
+    torch.manual_seed(0)
+    weight, bias, x = torch.randn(64, 256), torch.randn(64), torch.randn(2, 50, 256)
+    x[..., 7] = 60 * torch.randn(2, 50).sign()
+    weight[:, 7] = 0
+    exact = FloatLinear(weight, bias)(x)
+    assert (Int8Linear(weight, bias)(x) - exact).norm() < 0.06 * exact.norm()  # 0.07 without the mixing
 
 
 def test_text_matches_open_clip():

@@ -16,9 +16,12 @@ def show(workdir: o.Workdir = o.WORKDIR, as_json: o.Json = False) -> None:
     from fsscli.report.tables import Table, Value
     from fsscli.workflows.cache import list_caches
 
+    def readers(names: list[str]) -> str:
+        return (", ".join(names[:3]) or "unused") + (f" and {len(names) - 3} more" if names[3:] else "")
+
     caches = list_caches(workdir.expanduser())
     rows: list[list[Value]] = [
-        [cache.name, cache.encoder.get("size"), cache.views, cache.bytes / 1e6, ", ".join(cache.used_by) or "unused"]
+        [cache.name, cache.encoder.get("size"), cache.views, cache.bytes / 1e6, readers(cache.used_by)]
         for cache in caches
     ]
     table = Table(f"Caches in {workdir}", ["name", "input side", "views", "MB", "used by"], rows)

@@ -1,6 +1,6 @@
 """The seam between an architecture and the workflows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -49,6 +49,8 @@ class Architecture(nn.Module):
     # Whether ``Inputs`` hold what ``describe`` gives, and which of that is not read for supports.
     describes: ClassVar[bool] = False
     query_only: ClassVar[tuple[str, ...]] = ()
+    # Queries and supports to score at once, by device.
+    images_per_batch: ClassVar[Mapping[str, int]] = {"cpu": 12, "cuda": 128}
 
     def __init__(self, recipe: Recipe, channels: dict[str, int]) -> None:
         """``channels`` gives the width of each feature."""

@@ -27,7 +27,6 @@ from fsscli.store.runs import Run
 from fsscli.workflows.batches import views_of
 from fsscli.workflows.experiment import Experiment
 
-IMAGES_PER_BATCH = {"cpu": 12, "cuda": 128}
 THRESHOLDS = np.arange(1, 20) / 20  # tried for a prior
 BASE_EPISODES = 200
 
@@ -74,7 +73,7 @@ class Evaluation:
         return self.run.model(self.experiment.recipe, self.experiment.session.device)
 
     def batches(self, episodes: Sequence[Episode]) -> Iterator[tuple[Sequence[Episode], Inputs]]:
-        fitting = max(1, IMAGES_PER_BATCH[self.experiment.session.device.type] // (1 + self.shots))
+        fitting = max(1, self.model.images_per_batch[self.experiment.session.device.type] // (1 + self.shots))
         size = self.experiment.recipe.eval.batch_size or fitting
         groups = (episodes[start : start + size] for start in range(0, len(episodes), size))
         for batch, inputs, _ in self.experiment.batches(groups, self.model):

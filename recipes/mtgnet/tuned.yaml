@@ -2,6 +2,6 @@
 # fss train --arch mtgnet --recipe tuned --fold all
 arch: mtgnet
 extends: quick
-mtgnet: {decoder_features: dino, tau: 0.78, feature_dropout: 0.2}
+mtgnet: {decoder_features: dino, tau: 0.8, feature_dropout: 0.2}
 data: {novel_images: drop}   # or the decoder learns from DINOv2 that person is background
-train: {max_episodes: 1400, optimizer: muon, dice: 2}
+train: {epochs: 24, optimizer: muon, dice: 2}

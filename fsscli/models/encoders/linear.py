@@ -1,11 +1,16 @@
 """The frozen linear layers of a transformer, in floating point or on oneDNN's 8-bit kernels."""
 
+import math
+
+import scipy.linalg
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 # Normalised tokens in a mixed basis are close to a unit Gaussian, so one fixed step suits them all.
 NORMALISED_STEP = 4.2 / 127.5
+# Other inputs have a few huge channels. A Hadamard matrix spreads each over a group of this many.
+MIXED_CHANNELS = 32
 
 
 def weight_steps(weight: Tensor) -> Tensor:
@@ -33,10 +38,14 @@ class FloatLinear:
 
 
 class Int8Linear:
-    """``FloatLinear`` with 8-bit products and no calibration data. Without ``eps`` it overwrites its input."""
+    """``FloatLinear`` with 8-bit products and no calibration data."""
 
     def __init__(self, weight: Tensor, bias: Tensor, eps: float | None = None, activation: str = "none") -> None:
         self.eps, self.activation, self.bias = eps, activation, bias
+        if eps is None:
+            group = math.gcd(weight.shape[1], MIXED_CHANNELS)
+            self.mixing = torch.from_numpy(scipy.linalg.hadamard(group)).float() / group**0.5
+            weight = self.mix(weight)
         self.scale = weight_steps(weight)
         codes = (weight / self.scale[:, None]).round_()
         self.packed = torch.ops.onednn.qlinear_prepack(codes.to(torch.int8), None)
@@ -48,11 +57,15 @@ class Int8Linear:
             gain = x.new_full(x.shape[-1:], 1 / NORMALISED_STEP)
             codes = F.layer_norm(x, gain.shape, gain, torch.full_like(gain, 128.5), self.eps).clamp_(0, 255)
             return self.product(codes, NORMALISED_STEP, self.bias - 128 * NORMALISED_STEP * self.row_sums)
+        x = self.mix(x)
         low = x.amin(-1, keepdim=True)
         step = (x.amax(-1, keepdim=True) - low).clamp_min_(1e-6) / 255
         codes = torch.addcmul(0.5 - low / step, x, 1 / step, out=x)
         product = self.product(codes, 1.0, None)
         return torch.addcmul(self.bias, product, step, out=product).addcmul_(low, self.row_sums)
+
+    def mix(self, x: Tensor) -> Tensor:
+        return (x.reshape(-1, len(self.mixing)) @ self.mixing).view(x.shape)
 
     def product(self, codes: Tensor, step: float, bias: Tensor | None) -> Tensor:
         # torch's direct cast is not vectorised.

@@ -44,6 +44,7 @@ class Level:
 class Mfgnet(Architecture):
     align_corners = True
     prior_names = (*LEVELS, *(f"{level}-prototype" for level in LEVELS))
+    images_per_batch = {**Architecture.images_per_batch, "cpu": 2}  # more of such wide features cost page faults
 
     def __init__(self, recipe: Recipe, channels: dict[str, int]) -> None:
         super().__init__(recipe, channels)
