@@ -1,8 +1,7 @@
 """Labelling new images from a few examples."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
@@ -17,7 +16,7 @@ from torch import Tensor
 from fsscli import __version__
 from fsscli import recipe as recipes
 from fsscli.data import examples
-from fsscli.data.classes import UNNAMED, numbering
+from fsscli.data.classes import UNNAMED
 from fsscli.data.examine import check_size, examine, usable
 from fsscli.data.files import file_digest
 from fsscli.data.formats import find_reader
@@ -30,7 +29,6 @@ from fsscli.errors import FssError
 from fsscli.models.base import Inputs
 from fsscli.models.encoders.base import Features, ImageEncoder
 from fsscli.progress import Reporter
-from fsscli.settings import IGNORE
 from fsscli.store.bank import by_class, embed
 from fsscli.store.files import digest_of
 from fsscli.store.runs import Run, locate_weights, runs_in
@@ -40,10 +38,10 @@ from fsscli.workflows.checkpoints import scoring_recipe
 from fsscli.workflows.decision import Prediction, decide
 from fsscli.workflows.experiment import text_mode, text_table
 from fsscli.workflows.features import ENCODE_BATCH, encode
+from fsscli.workflows.supports import Example, Group, Pixels, Supports
 
 DEFAULT_WEIGHTS = "fusion-general"
 DEFAULT_SHOTS = 10
-MAX_EXAMPLES = 128  # of a class
 
 
 @dataclass(frozen=True)
@@ -52,29 +50,7 @@ class Photo:
 
     image: Image.Image  # perhaps smaller than the file
     shape: tuple[int, int]  # at full size
-    pixels: dict[str, NDArray[np.uint8]]
-
-
-@dataclass(frozen=True)
-class _Example:
-    image: str  # a key of the segmenter's pixels
-    mask: NDArray[np.bool_]  # at the first encoder's size
-    is_box: bool = False
-
-
-@dataclass
-class _Class:
-    name: str | None
-    examples: list[_Example] = field(default_factory=list)
-
-
-def _stretched(mask: NDArray[np.bool_], side: int) -> NDArray[np.bool_]:
-    """As in training and scoring, but an object too thin to be sampled is kept."""
-    small = Transform().labels(mask.view(np.uint8), side) > 0
-    if not small.any():
-        rows, columns = np.nonzero(mask)
-        small[rows * side // mask.shape[0], columns * side // mask.shape[1]] = True
-    return small
+    pixels: Pixels
 
 
 class Segmenter:
@@ -96,10 +72,7 @@ class Segmenter:
         self.mask_files: set[Path] = set()
         self._needs, self._text_mode = self.model.features(self.recipe), text_mode(self.recipe)
         self._backbones = {name: backbone(name, self.recipe) for name in self._needs}
-        self._side = next(iter(self._backbones.values())).settings.size
-        self._classes: list[_Class] = []
-        self._negatives: list[_Example] = []
-        self._pixels: dict[str, dict[str, NDArray[np.uint8]]] = {}
+        self._supports = Supports(next(iter(self._backbones.values())).settings.size)
         self._encoded: dict[str, Features] = {}
         keep_freed_memory()
 
@@ -126,7 +99,7 @@ class Segmenter:
     @property
     def classes(self) -> list[str]:
         """The names of labels 1..N, in the order in which they were first added."""
-        return [item.name or UNNAMED for item in self._classes]
+        return self._supports.names
 
     @property
     def tests_absence(self) -> bool:
@@ -152,25 +125,25 @@ class Segmenter:
             inside = box_mask(box, photo.shape, where)
         else:
             raise FssError(f"{where} needs either a mask or a box. Give one of them.")
-        self._add(self._class(name).examples, photo, inside, box is not None)
+        self._add(self._supports.group(name), photo, inside, box is not None)
         if isinstance(mask, str | Path):
             self.mask_files.add(Path(mask))
 
     def add_negative(self, image: Picture) -> None:
         """An image that shows none of the classes."""
-        self._add(self._negatives, self.read(image), np.zeros((1, 1), bool))
+        self._add(self._supports.negatives, self.read(image), np.zeros((1, 1), bool))
 
     def add_examples(self, path: str | Path, classes: Sequence[str] = (), shots: int = DEFAULT_SHOTS) -> None:
         """Up to ``shots`` examples of each class of a labelled set, or of those in ``classes``."""
         reader = find_reader(Path(path))
         dataset = usable(examine(reader, reader.read(), self.reporter), self.reporter)
         chosen = examples.choose(dataset, examples.labels_of(dataset, classes), shots)
-        owners = {label: self._class(dataset.name_of(label)) for label in chosen}
+        owners = {label: self._supports.group(dataset.name_of(label)) for label in chosen}
         for image in sorted(set().union(*chosen.values())):
             photo, labels = self.read(dataset.image_path(image)), dataset.labels(image)
             for label, images in chosen.items():
                 if image in images:
-                    self._add(owners[label].examples, photo, labels == label)
+                    self._add(owners[label], photo, labels == label)
         counts = (dataset.areas > 0).sum(0)
         for listed, words in (
             ([label for label in chosen if not counts[label]], "No image shows"),
@@ -196,14 +169,10 @@ class Segmenter:
     @property
     def fingerprint(self) -> str:
         """Changes with anything that a prediction depends on, but the image itself."""
-        groups = [*self._classes, _Class(None, self._negatives)]
-        shown = [
-            sorted((e.image, e.is_box, hashlib.sha256(e.mask.tobytes()).hexdigest()) for e in group.examples)
-            for group in groups
-        ]
         settings = {k: v for k, v in self.recipe.flat().items() if k not in recipes.BY_CONTENT and "runtime." not in k}
         prompts = self._prompts()
         texts = prompts and [prompts.templates, prompts.descriptions]
+        shown = self._supports.contents
         return digest_of([__version__, file_digest(self.run.weights), settings, texts, self.classes, shown])
 
     def read(self, image: Picture) -> Photo:
@@ -230,42 +199,23 @@ class Segmenter:
             ]
         return found
 
-    def _class(self, name: str | None) -> _Class:
-        name = " ".join((name or "").split()) or None
-        label = numbering(self.classes).get((name or UNNAMED).casefold())
-        if label is None:
-            if len(self._classes) >= IGNORE - 1:
-                raise FssError(f"A label map holds {IGNORE - 1} classes. Use fewer.")
-            self._classes.append(_Class(name))
-        return self._classes[(label or 0) - 1]
-
-    def _add(self, owner: list[_Example], photo: Photo, mask: NDArray[np.bool_], is_box: bool = False) -> None:
-        if len(owner) >= MAX_EXAMPLES:
-            raise FssError(f"A class may have {MAX_EXAMPLES} examples. Give fewer.")
-        key = hashlib.sha256(next(iter(photo.pixels.values())).tobytes()).hexdigest()
-        self._pixels[key] = photo.pixels
-        example = _Example(key, _stretched(mask, self._side), is_box)
-        # Two objects in one image are one example: each alone would call the other background.
-        for place, other in enumerate(owner):
-            if (other.image, other.is_box) == (key, is_box):
-                example = _Example(key, example.mask | owner.pop(place).mask, is_box)
-                break
-        owner.append(example)
+    def _add(self, group: Group, photo: Photo, mask: NDArray[np.bool_], is_box: bool = False) -> None:
+        self._supports.add(group, photo.pixels, mask, is_box)
         vars(self).pop("_episodes", None)
 
     @cached_property
     def _encoders(self) -> dict[str, ImageEncoder]:
         return {name: item.image_encoder(self.device) for name, item in self._backbones.items()}
 
-    def _encode(self, images: Sequence[dict[str, NDArray[np.uint8]]]) -> list[Features]:
+    def _encode(self, images: Sequence[Pixels]) -> list[Features]:
         pixels = {name: torch.from_numpy(np.stack([image[name] for image in images])) for name in self._needs}
         codes = {name: encode(e, pixels[name], self.device, self._needs[name]) for name, e in self._encoders.items()}
         return entries(codes, self.model)
 
     def _prompts(self) -> Prompts | None:
         """None if no class is given any text. A class whose name is only a number has none."""
-        named = [item.name for item in self._classes if item.name and item.name != UNNAMED and not item.name.isdigit()]
-        shown = {item.name for item in self._classes if item.examples}
+        named = [name for name in self.classes if name != UNNAMED and not name.isdigit()]
+        shown = {item.name for item in self._supports.classes if item.examples}
         if self._text_mode == "none":
             return None
         if not self.model.text_optional:
@@ -279,29 +229,29 @@ class Segmenter:
     @torch.inference_mode()
     def _episodes(self) -> dict[int, Callable[[Features], Inputs]]:
         """By label, what joins queries with that class's examples."""
-        shown = {label: item for label, item in enumerate(self._classes, 1) if item.examples}
+        shown = {label: item for label, item in enumerate(self._supports.classes, 1) if item.examples}
         if not shown:
             raise FssError("There is no example yet. Add an image with its mask first.")
         prompts, texts = self._prompts(), {}
         if prompts:
             parts = by_class(prompts, embed(prompts, Clip(self.recipe.clip), self.reporter))
             texts = dict(zip(prompts.descriptions, text_table(parts, self._text_mode).to(self.device), strict=True))
-        missing = [key for key in self._pixels if key not in self._encoded]
+        missing = [key for key in self._supports.pixels if key not in self._encoded]
         with self.reporter.track("Encoding the examples", len(missing)) as advance:
             for key in missing:
-                entry = self._encode([self._pixels[key]])[0]
-
+                entry = self._encode([self._supports.pixels[key]])[0]
                 self._encoded[key] = {k: v for k, v in entry.items() if k not in self.model.query_only}
                 advance(1)
         episodes: dict[int, Callable[[Features], Inputs]] = {}
+        negatives = self._supports.negatives.examples
         for label, item in shown.items():
             text = texts.get(item.name or "")
-            used = [e for e in item.examples + self._negatives if self.model.reads_negatives or e.mask.any()]
+            used = [e for e in item.examples + negatives if self.model.reads_negatives or e.mask.any()]
             used = sorted((self._outlined(e, text) if e.is_box else e for e in used), key=lambda e: e.image)
             episodes[label] = self._joiner(used, text)
         return episodes
 
-    def _joiner(self, used: Sequence[_Example], text: Tensor | None) -> Callable[[Features], Inputs]:
+    def _joiner(self, used: Sequence[Example], text: Tensor | None) -> Callable[[Features], Inputs]:
         masks = torch.from_numpy(np.stack([example.mask for example in used]))[None].to(self.device)
         return partial(self._inputs, [self._encoded[example.image] for example in used], masks, text)
 
@@ -312,9 +262,9 @@ class Segmenter:
         support = {name: repeated(values) for name, values in stacked(images, self.model, len(images)).items()}
         return Inputs(query, support, repeated(masks), None if text is None else repeated(text[None]))
 
-    def _outlined(self, box: _Example, text: Tensor | None) -> _Example:
+    def _outlined(self, box: Example, text: Tensor | None) -> Example:
         """The part of a box that the model marks in the box's own image, unless that is next to nothing."""
-        query = stacked(self._encode([self._pixels[box.image]]), self.model)
+        query = stacked(self._encode([self._supports.pixels[box.image]]), self.model)
         logits = self.model(self._joiner([box], text)(query)).logits
         mask = (self.model.resize(logits, box.mask.shape)[0] > 0).cpu().numpy() & box.mask
-        return _Example(box.image, mask if mask.sum() > 0.1 * box.mask.sum() else box.mask)
+        return Example(box.image, mask if mask.sum() > 0.1 * box.mask.sum() else box.mask)
