@@ -187,6 +187,18 @@ def test_boxes_and_masks_go_to_their_own_supports(predict):
     assert np.array_equal(np.uint8([0, 2, 1])[read_labels("swapped/0.png")], read_labels("out/0.png"))
 
 
+def test_each_example_is_encoded_once(voc, fusion_run, monkeypatch):
+    encoded, encode = [], Segmenter._encode
+    monkeypatch.setattr(Segmenter, "_encode", lambda self, images: encoded.extend(images) or encode(self, images))
+    segmenter = Segmenter.load(fusion_run.folder)
+    segmenter.add_example(voc / "JPEGImages/val_00.jpg", box=(2, 2, 24, 22), name="a")
+    segmenter.add_example(voc / "JPEGImages/val_00.jpg", box=(0, 0, 9, 9), name="b")
+    segmenter.prepare()
+    segmenter.add_negative(voc / "JPEGImages/val_01.jpg")
+    segmenter.prepare()
+    assert len(encoded) == 2
+
+
 def test_paths_images_and_arrays_give_the_same(voc, fusion_run):
     path, segmenter = voc / "JPEGImages/val_00.jpg", Segmenter.load(fusion_run.folder)
     with pytest.raises(FssError, match="no example"):

@@ -1,7 +1,7 @@
 """Labelling new images from a few examples."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
@@ -73,7 +73,7 @@ class Segmenter:
         self._needs, self._text_mode = self.model.features(self.recipe), text_mode(self.recipe)
         self._backbones = {name: backbone(name, self.recipe) for name in self._needs}
         self._supports = Supports(next(iter(self._backbones.values())).settings.size)
-        self._encoded: dict[str, Features] = {}
+        self._encoded: dict[tuple[str, bool], Features] = {}
         keep_freed_memory()
 
     @classmethod
@@ -236,12 +236,7 @@ class Segmenter:
         if prompts:
             parts = by_class(prompts, embed(prompts, Clip(self.recipe.clip), self.reporter))
             texts = dict(zip(prompts.descriptions, text_table(parts, self._text_mode).to(self.device), strict=True))
-        missing = [key for key in self._supports.pixels if key not in self._encoded]
-        with self.reporter.track("Encoding the examples", len(missing)) as advance:
-            for key in missing:
-                entry = self._encode([self._supports.pixels[key]])[0]
-                self._encoded[key] = {k: v for k, v in entry.items() if k not in self.model.query_only}
-                advance(1)
+        self._encode_examples()
         episodes: dict[int, Callable[[Features], Inputs]] = {}
         negatives = self._supports.negatives.examples
         for label, item in shown.items():
@@ -251,9 +246,20 @@ class Segmenter:
             episodes[label] = self._joiner(used, text)
         return episodes
 
+    def _encode_examples(self) -> None:
+        """A box's image keeps all its features, since it is also a query when the box is outlined."""
+        sources = dict.fromkeys(example.source for group in self._supports.groups for example in group.examples)
+        missing = [source for source in sources if source not in self._encoded]
+        with self.reporter.track("Encoding the examples", len(missing)) as advance:
+            for image, is_box in missing:
+                entry = self._encode([self._supports.pixels[image]])[0]
+                unread = () if is_box else self.model.query_only
+                self._encoded[image, is_box] = {k: v for k, v in entry.items() if k not in unread}
+                advance(1)
+
     def _joiner(self, used: Sequence[Example], text: Tensor | None) -> Callable[[Features], Inputs]:
         masks = torch.from_numpy(np.stack([example.mask for example in used]))[None].to(self.device)
-        return partial(self._inputs, [self._encoded[example.image] for example in used], masks, text)
+        return partial(self._inputs, [self._encoded[example.source] for example in used], masks, text)
 
     def _inputs(self, images: list[Features], masks: Tensor, text: Tensor | None, query: Features) -> Inputs:
         def repeated(values: Tensor) -> Tensor:
@@ -264,7 +270,7 @@ class Segmenter:
 
     def _outlined(self, box: Example, text: Tensor | None) -> Example:
         """The part of a box that the model marks in the box's own image, unless that is next to nothing."""
-        query = stacked(self._encode([self._supports.pixels[box.image]]), self.model)
+        query = stacked([self._encoded[box.source]], self.model)
         logits = self.model(self._joiner([box], text)(query)).logits
         mask = (self.model.resize(logits, box.mask.shape)[0] > 0).cpu().numpy() & box.mask
-        return Example(box.image, mask if mask.sum() > 0.1 * box.mask.sum() else box.mask)
+        return replace(box, mask=mask) if mask.sum() > 0.1 * box.mask.sum() else box

@@ -20,7 +20,11 @@ Pixels = dict[str, NDArray[np.uint8]]  # one image, stretched for each encoder
 class Example:
     image: str  # a key of Supports.pixels
     mask: NDArray[np.bool_]  # at the first encoder's size
-    is_box: bool = False
+    is_box: bool
+
+    @property
+    def source(self) -> tuple[str, bool]:
+        return self.image, self.is_box
 
 
 @dataclass
@@ -48,6 +52,10 @@ class Supports:
         self.pixels: dict[str, Pixels] = {}
 
     @property
+    def groups(self) -> list[Group]:
+        return [*self.classes, self.negatives]
+
+    @property
     def names(self) -> list[str]:
         return [group.name or UNNAMED for group in self.classes]
 
@@ -55,8 +63,8 @@ class Supports:
     def contents(self) -> list[list[tuple[str, bool, str]]]:
         """Digests of each group's examples, whatever their order."""
         return [
-            sorted((e.image, e.is_box, hashlib.sha256(e.mask.tobytes()).hexdigest()) for e in group.examples)
-            for group in [*self.classes, self.negatives]
+            sorted((*e.source, hashlib.sha256(e.mask.tobytes()).hexdigest()) for e in group.examples)
+            for group in self.groups
         ]
 
     def group(self, name: str | None) -> Group:
@@ -77,7 +85,7 @@ class Supports:
         mask = _stretched(mask, self.side)
         # Two objects in one image are one example: each alone would call the other background.
         for place, other in enumerate(group.examples):
-            if (other.image, other.is_box) == (key, is_box):
+            if other.source == (key, is_box):
                 mask = mask | group.examples.pop(place).mask
                 break
         group.examples.append(Example(key, mask, is_box))
