@@ -208,13 +208,13 @@ def random_inputs(seed, shots, grid=8, batch=2):
     return Inputs(features(batch), features(batch, shots), masks, text), channels
 
 
-def described(recipe, seed, shots):
+def described(recipe, seed, shots, grid=8):
     """An untrained model, always the same, and random inputs as it takes them."""
-    first, channels = random_inputs(0, 1)
+    first, channels = random_inputs(0, 1, grid)
     words = {name: F.normalize(torch.randn(count, 12), dim=-1) for name, count in (("scenery", 3), ("objects", 6))}
     model = ARCHITECTURES[recipe.arch](recipe, channels | {name: len(rows) for name, rows in words.items()})
     model.calibrate(iter([first]), words)
-    inputs = random_inputs(seed, shots)[0]
+    inputs = random_inputs(seed, shots, grid)[0]
     if model.describes:
         support = model.describe({name: values.flatten(0, 1) for name, values in inputs.support.items()})
         inputs.query = model.describe(inputs.query)

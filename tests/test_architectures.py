@@ -76,6 +76,20 @@ def test_gradients_are_finite_even_with_an_empty_support(recipe, dtype):
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_bfloat16_gives_each_kernel_the_gradient_of_float32_at_real_sizes(arch):
+    found = []
+    for mixed in (False, True):
+        model, inputs = described(override(Recipe(arch=arch), {"mfgnet.width": 64}), 5, 1, grid=30)
+        with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
+            output = model(inputs)
+        model.loss(output, inputs.support_masks[:, 0].to(torch.uint8)).backward()
+        found.append({name: p.grad for name, p in model.named_parameters() if p.ndim > 1 and p.grad is not None})
+    exact, rough = found
+    assert exact
+    assert [name for name, grad in exact.items() if not (rough[name] - grad).norm() <= 0.3 * grad.norm()] == []
+
+
 def test_priors_lie_between_0_and_1(recipe):
     model, inputs = described(recipe, 4, 2)
     priors = model.priors(inputs)

@@ -43,7 +43,9 @@ class Separable(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         padded = F.pad(x, (0, 0, self.rate, self.rate))  # oneDNN is ten times slower if it pads wide rows itself
-        return self.mix(convolve(self.spread, padded)).relu_()
+        with torch.autocast("cpu", enabled=False):  # oneDNN's bfloat16 gradient of a dilated depthwise kernel is wrong
+            spread = convolve(self.spread, padded.float() if x.is_cpu else padded)
+        return self.mix(spread).relu_()
 
 
 class Srm(nn.Module):
