@@ -34,7 +34,7 @@ from fsscli.workflows.yardstick import yardstick
 
 IMAGES = {"cpu": 8, "cuda": 256}  # in each split
 EPISODES = {"cpu": 32, "cuda": 2048}
-COUNTED = 8  # images and episodes of the pass that counts operations
+COUNTED = 8  # images of the pass that counts operations
 # Each stage, with the start of the titles of its loops.
 STAGES = {
     "encode": "Encoding with", "cache read": None, "train": "Training",
@@ -159,7 +159,9 @@ def benchmark(
         for name in map(str, names):
 
             def start(folder: Path, counting: bool, name: str = name) -> _Bench:
-                images, episodes = (COUNTED, COUNTED) if counting else (IMAGES[chosen.type], EPISODES[chosen.type])
+                images = COUNTED if counting else IMAGES[chosen.type]
+                # Episodes share the work on an image, so both passes have as many for each.
+                episodes = EPISODES[chosen.type] * images // IMAGES[chosen.type]
                 # Four classes, three to an image, fill a 5-shot pool from few images. The size is VOC's usual one.
                 reader = ShapesReader(folder / "shapes", 4, images, images, (500, 375))
                 return _Bench(Session(folder, reader, device), name, recipe, overrides, episodes)
