@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from fsscli.errors import FssError
 
 if TYPE_CHECKING:
-    from fsscli.workflows.decision import Prediction
-    from fsscli.workflows.segmenter import Segmenter
+    from fsscli.segmenter.decision import Prediction
+    from fsscli.segmenter.segmenter import Segmenter
 
 __all__ = ["FssError", "Prediction", "Segmenter", "__version__"]
 __version__ = "0.1.0"
@@ -17,4 +17,4 @@ def __getattr__(name: str) -> Any:
     """Import torch only when it is needed, so that the command line starts at once."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("fsscli.workflows.segmenter"), name)
+    return getattr(import_module("fsscli.segmenter.segmenter"), name)

@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 
 from fsscli.cli.options import WORKDIR, open_session
+from fsscli.config.recipe import override
 from fsscli.data.folds import FOLDS
-from fsscli.recipe import override
+from fsscli.experiments.experiment import Experiment
+from fsscli.experiments.train import Training
 from fsscli.store.runs import Run
-from fsscli.workflows.experiment import Experiment
-from fsscli.workflows.train import Training
 
 voc, coco = map(Path, sys.argv[1:])
 session = open_session(Path(os.environ.get("FSS_WORKDIR", WORKDIR)), voc, "auto")

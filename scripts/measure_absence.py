@@ -12,11 +12,11 @@ import torch
 
 from fsscli.cli.options import WORKDIR, open_session
 from fsscli.data.episodes import View
+from fsscli.experiments.batches import views_of
+from fsscli.experiments.checkpoints import plan_evaluations
+from fsscli.experiments.evaluate import count_pixels
 from fsscli.metrics import mean_iou
 from fsscli.store.runs import locate_weights
-from fsscli.workflows.batches import views_of
-from fsscli.workflows.checkpoints import plan_evaluations
-from fsscli.workflows.evaluate import count_pixels
 
 THRESHOLDS = (0, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8)
 

@@ -17,13 +17,13 @@ from PIL import Image
 
 from fsscli.cli.main import main
 from fsscli.data.examine import examine, usable
-from fsscli.data.formats import find_reader
+from fsscli.experiments.experiment import Experiment
+from fsscli.experiments.session import Session
+from fsscli.experiments.train import Training
+from fsscli.formats.detect import find_reader
 from fsscli.models.base import Inputs
 from fsscli.models.registry import ARCHITECTURES
 from fsscli.progress import Reporter
-from fsscli.workflows.experiment import Experiment
-from fsscli.workflows.session import Session
-from fsscli.workflows.train import Training
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
+from fsscli.config.recipe import architectures, override
+from fsscli.config.settings import Recipe
 from fsscli.models.base import Inputs
 from fsscli.models.ops import best_cosine, best_cosine_padded
 from fsscli.models.registry import ARCHITECTURES
-from fsscli.recipe import architectures, override
-from fsscli.settings import Recipe
 
 VARIANTS = [
     {"arch": "mtgnet"},

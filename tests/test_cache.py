@@ -15,11 +15,11 @@ from torch.utils.data import DataLoader
 
 from fsscli.data.episodes import Episode, View
 from fsscli.errors import FssError
+from fsscli.experiments import features
+from fsscli.experiments.cache import cache_features
+from fsscli.experiments.experiment import Experiment
+from fsscli.experiments.session import Session
 from fsscli.store.codec import unpack
-from fsscli.workflows import features
-from fsscli.workflows.cache import cache_features
-from fsscli.workflows.experiment import Experiment
-from fsscli.workflows.session import Session
 
 VIEWS = [View(0), View(3, 1), View(0), View(5, 2)]
 

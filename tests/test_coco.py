@@ -10,11 +10,11 @@ from PIL import Image
 from pycocotools import mask as rle
 from pycocotools.coco import COCO
 
+from fsscli.config.settings import DataSettings
 from fsscli.data.folds import novel_labels
-from fsscli.data.polygons import paint
 from fsscli.errors import FssError
-from fsscli.settings import DataSettings
-from fsscli.workflows.session import Session
+from fsscli.experiments.session import Session
+from fsscli.formats.polygons import paint
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__:DeprecationWarning")
 

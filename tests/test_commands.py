@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from fsscli.grid import load_grid
-from fsscli.workflows import bench
-from fsscli.yamlfile import shipped
+from fsscli.config.grid import load_grid
+from fsscli.config.yamlfile import shipped
+from fsscli.experiments import bench
 
 
 @pytest.fixture
@@ -174,7 +174,7 @@ def test_bench_times_every_stage(fss, monkeypatch):
 
 def test_real_clip_finds_real_objects(fss, real_data, monkeypatch):
     """A few images of each class, at CLIP's own size. Marking every pixel scores about 20."""
-    monkeypatch.setattr("fsscli.workflows.evaluate.BASE_EPISODES", 15)
+    monkeypatch.setattr("fsscli.experiments.evaluate.BASE_EPISODES", 15)
     flags = ["--set", "clip.size=224", "--recipe", "quick", "--data", real_data / "VOCdevkit"]
     flags += ["--fold", 1, "--seeds", 1, "--episodes", 25]
     assert fss("evaluate", "--prior", "acc", *flags, "--json", tiny=False).json["miou"] > 45

@@ -9,12 +9,12 @@ from test_training import before_step, training
 from torch.testing import assert_close
 
 from fsscli import Segmenter
+from fsscli.config.settings import Recipe
+from fsscli.experiments.evaluate import Evaluation
+from fsscli.experiments.experiment import Experiment
+from fsscli.experiments.session import Session
 from fsscli.models.base import Inputs
 from fsscli.models.registry import ARCHITECTURES
-from fsscli.settings import Recipe
-from fsscli.workflows.evaluate import Evaluation
-from fsscli.workflows.experiment import Experiment
-from fsscli.workflows.session import Session
 
 pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device"),

@@ -12,14 +12,14 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 from scipy.io import savemat
 
+from fsscli.config.settings import AugmentSettings, DataSettings
 from fsscli.data.dataset import Dataset, Sample, compress_labels
 from fsscli.data.episodes import episode_stream
 from fsscli.data.folds import FOLDS, all_pools, episode_pools, novel_labels
-from fsscli.data.masks import read_labels
 from fsscli.data.views import Transform
 from fsscli.errors import FssError
-from fsscli.settings import AugmentSettings, DataSettings
-from fsscli.workflows.session import Session
+from fsscli.experiments.session import Session
+from fsscli.formats.masks import read_labels
 
 SMALL = DataSettings(min_pixels=40, novel_images="keep")
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from typer.main import get_command
 
-from fsscli import recipe
 from fsscli.cli.main import app
-from fsscli.grid import load_grid
-from fsscli.settings import Recipe
+from fsscli.config import recipe
+from fsscli.config.grid import load_grid
+from fsscli.config.settings import Recipe
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}

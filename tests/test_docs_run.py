@@ -10,9 +10,9 @@ from conftest import TINY_FLAGS, trained
 from PIL import Image
 from test_docs import LINES, PAGES
 
-from fsscli.data.masks import read_labels
+from fsscli.formats.masks import read_labels
+from fsscli.segmenter.segmenter import Segmenter
 from fsscli.store import runs
-from fsscli.workflows.segmenter import Segmenter
 
 # These need the public hosts, or minutes whatever the encoder. Other tests run them on local and small inputs.
 TOO_LARGE = ("fss data download", "fss bench", "large-coco", "large-voc")

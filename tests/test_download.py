@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from fsscli.workflows import download
-from fsscli.workflows.download import Source
+from fsscli.experiments import download
+from fsscli.experiments.download import Source
 
 
 @pytest.fixture

@@ -13,15 +13,15 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 from torch.testing import assert_close
 
-from fsscli.data.images import read_image
+from fsscli.config.settings import ClipSettings, DinoSettings, ResNetSettings
 from fsscli.data.views import Transform
 from fsscli.devices import encoder_dtype
 from fsscli.errors import FssError
+from fsscli.formats.images import read_image
 from fsscli.models.encoders import clip, resnet
 from fsscli.models.encoders.base import IMAGENET, normalise
 from fsscli.models.encoders.dino import DinoEncoder
 from fsscli.models.encoders.linear import FloatLinear, Int8Linear
-from fsscli.settings import ClipSettings, DinoSettings, ResNetSettings
 from fsscli.store.codec import pack, unpack
 from fsscli.store.weights import Clip, ResNet
 

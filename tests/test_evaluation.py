@@ -9,12 +9,12 @@ from conftest import LEARNING, save_mask, tiny_recipe, trained
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fsscli.data.masks import read_labels
+from fsscli.experiments import features as features_module
+from fsscli.experiments.evaluate import Evaluation, count_pixels
+from fsscli.experiments.experiment import Experiment
+from fsscli.experiments.session import Session
+from fsscli.formats.masks import read_labels
 from fsscli.metrics import Scores, paired_interval
-from fsscli.workflows import features as features_module
-from fsscli.workflows.evaluate import Evaluation, count_pixels
-from fsscli.workflows.experiment import Experiment
-from fsscli.workflows.session import Session
 
 
 @pytest.fixture(params=["mtgnet", "mfgnet", "fusion"])

@@ -12,10 +12,10 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 from pycocotools import mask as rle
 
-from fsscli.data import coco, labelme, yolo
 from fsscli.data.joined import Joined
-from fsscli.data.polygons import paint, regions
 from fsscli.errors import FssError
+from fsscli.formats import coco, labelme, yolo
+from fsscli.formats.polygons import paint, regions
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__:DeprecationWarning")
 CLASSES = ["no", "007 käse"]

@@ -12,20 +12,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from fsscli import recipe as recipes
-from fsscli.data.folds import canonical
-from fsscli.data.voc import CLASSES
+from fsscli.config import recipe as recipes
+from fsscli.config.settings import Recipe
+from fsscli.experiments.evaluate import Evaluation
+from fsscli.experiments.experiment import Experiment
+from fsscli.experiments.train import Training
+from fsscli.formats.names import benchmark_key
+from fsscli.formats.voc import CLASSES
 from fsscli.models.base import Output
 from fsscli.models.fusion import cues
 from fsscli.models.fusion.describe import Moments, Whitening
 from fsscli.models.fusion.head import outline, surroundings
 from fsscli.models.ops import coverage, min_max
-from fsscli.settings import Recipe
 from fsscli.store.runs import runs_in, shipped_runs
-from fsscli.workflows.evaluate import Evaluation
-from fsscli.workflows.experiment import Experiment
-from fsscli.workflows.muon import Muon, orthogonalise
-from fsscli.workflows.train import Training
+from fsscli.training.muon import Muon, orthogonalise
 
 RECIPE = Recipe(arch="fusion")
 close = {"atol": 1e-4, "rtol": 1e-3}
@@ -199,5 +199,7 @@ def test_shipped_heads_are_small_and_say_what_they_trained_on(name, recipe, fold
     for run in runs:
         assert run.model(run.recipe, torch.device("cpu")).centre.any()
         assert run.recipe.train == recipes.load(recipe, "fusion").train
-        unseen = {canonical(name) for name in CLASSES} - {canonical(name) for name in run.facts["trained_classes"]}
-        assert unseen == (set(map(canonical, CLASSES[5 * run.fold : 5 * run.fold + 5])) if folds == 4 else set())
+        unseen = {benchmark_key(name) for name in CLASSES} - {
+            benchmark_key(name) for name in run.facts["trained_classes"]
+        }
+        assert unseen == (set(map(benchmark_key, CLASSES[5 * run.fold : 5 * run.fold + 5])) if folds == 4 else set())

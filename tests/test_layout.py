@@ -8,12 +8,18 @@ import fsscli
 LAYERS = [
     {"__main__"},
     {"cli"},
-    {"workflows"},
-    {"report"},
+    {"page"},
+    {"experiments"},  # fss bench times the labelling of a folder
+    {"labelling"},
+    {"segmenter"},
+    {"training"},
     {"store"},
-    {"data", "models", "grid", "recipe"},
-    {"yamlfile", "metrics", "devices", "group"},
-    {"settings", "errors", "progress", "__init__", "__version__"},
+    {"data"},
+    {"formats"},
+    {"models"},
+    {"config"},
+    {"metrics", "devices"},
+    {"errors", "progress", "__init__", "__version__"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
+from fsscli.config.settings import MfgnetSettings, Recipe
 from fsscli.models.mfgnet.model import Mfgnet
 from fsscli.models.mfgnet.modules import Aspp, GuidedStep
-from fsscli.settings import MfgnetSettings, Recipe
 
 LEVELS = ("high", "mid", "low")
 subsets = st.sets(st.sampled_from(LEVELS)).map(tuple)

@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
+from fsscli.config.settings import EvalSettings, MtgnetSettings, Recipe, TrainSettings
 from fsscli.models.base import Output
 from fsscli.models.encoders.clip import sinkhorn
 from fsscli.models.mtgnet.decoder import Decoder, Parse, distillation_loss
 from fsscli.models.mtgnet.model import Mtgnet
 from fsscli.models.mtgnet.transformer import Matching, SelfAttention
 from fsscli.models.ops import coverage, foreground
-from fsscli.settings import EvalSettings, MtgnetSettings, Recipe, TrainSettings
 
 seeds = st.integers(0, 10_000)
 

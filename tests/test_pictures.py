@@ -5,10 +5,10 @@ import pytest
 from conftest import save_mask
 from PIL import Image, ImageDraw, ImageFilter
 
-from fsscli.data import images
-from fsscli.data.images import image_shape, read_image, read_photo
-from fsscli.data.masks import box_mask, read_labels, read_mask
 from fsscli.errors import FssError
+from fsscli.formats import images
+from fsscli.formats.images import image_shape, read_image, read_photo
+from fsscli.formats.masks import box_mask, read_labels, read_mask
 
 GREY = np.arange(256, dtype=np.uint8).reshape(16, 16)
 

@@ -10,11 +10,10 @@ from safetensors.numpy import load_file
 
 from fsscli import Segmenter
 from fsscli.data.shapes import ShapesReader
+from fsscli.experiments.experiment import Experiment
+from fsscli.experiments.session import Session
+from fsscli.experiments.train import Training
 from fsscli.models.registry import ARCHITECTURES
-from fsscli.workflows.batches import stacked
-from fsscli.workflows.experiment import Experiment
-from fsscli.workflows.session import Session
-from fsscli.workflows.train import Training
 
 PINNED = load_file(Path(__file__).parent / "samples" / "pinned.safetensors")
 FLOAT32 = {f"{name}.precision": "float32" for name in ("clip", "dino", "resnet")}  # 8 bits differ by processor
@@ -27,7 +26,7 @@ def test_the_logits_of_a_shipped_head(tmp_path, weights, fold):
     segmenter = Segmenter.load(weights, fold=fold, settings=FLOAT32, device="cpu")
     segmenter.add_example(support.image, support.labels() == 2, name="star")
     with torch.inference_mode():
-        encoded = stacked(segmenter._encode([segmenter.read(query.image).pixels]), segmenter.model)
+        encoded = segmenter._encode([segmenter.read(query.image).pixels])
         output = segmenter.model(segmenter._episodes[1](encoded))
     assert np.abs(output.logits[0, 1::3, 1::3].numpy() - PINNED[f"{weights}/{fold}/logits"]).max() < 0.1
     assert output.presence.numpy() == pytest.approx(PINNED[f"{weights}/{fold}/presence"], abs=0.05)

@@ -11,9 +11,9 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from fsscli import FssError, Segmenter
-from fsscli.data.masks import read_labels
-from fsscli.workflows.evaluate import Evaluation
-from fsscli.workflows.experiment import Experiment
+from fsscli.experiments.evaluate import Evaluation
+from fsscli.experiments.experiment import Experiment
+from fsscli.formats.masks import read_labels
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__:DeprecationWarning")
 

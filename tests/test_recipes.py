@@ -4,15 +4,15 @@ import pytest
 import torch
 from conftest import tiny_recipe
 
-from fsscli import recipe as recipes
+from fsscli.config import recipe as recipes
+from fsscli.config.grid import parse_values
+from fsscli.config.yamlfile import read, shipped
 from fsscli.data.prompts import load_prompts
 from fsscli.data.shapes import OUTLINES
-from fsscli.data.voc import CLASSES
 from fsscli.errors import FssError
-from fsscli.grid import parse_values
-from fsscli.workflows.experiment import Experiment
-from fsscli.workflows.session import Session
-from fsscli.yamlfile import read, shipped
+from fsscli.experiments.experiment import Experiment
+from fsscli.experiments.session import Session
+from fsscli.formats.voc import CLASSES
 
 RECIPES = [path for path in sorted(shipped("recipes").glob("*/*.yaml")) if path.parent.name != "grids"]
 

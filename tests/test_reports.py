@@ -9,8 +9,8 @@ from pathlib import Path
 from PIL import Image
 
 from fsscli.cli.console import print_table
-from fsscli.report import plots
-from fsscli.report.tables import Table
+from fsscli.experiments.report import plots
+from fsscli.formats.tables import Table
 
 NAME = "=<b>a|b</b> [red]\\x & 5% $_{$\x1b[2J"
 TABLE = Table("Title", ["name", "score"], [[NAME, -1.25], ["plain", None]], [NAME])

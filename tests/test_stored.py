@@ -10,10 +10,10 @@ import torch
 from safetensors import safe_open
 
 from fsscli.errors import FssError
+from fsscli.labelling.outputs import OutputFolder
 from fsscli.store import files
 from fsscli.store.cache import FeatureCache
 from fsscli.store.codec import unpack
-from fsscli.store.outputs import OutputFolder
 from fsscli.store.results import Result
 from fsscli.store.runs import Run
 

@@ -9,14 +9,14 @@ import torch
 from conftest import save_mask, tiny_recipe, trained
 from torch.testing import assert_close
 
-from fsscli.data.masks import read_labels
 from fsscli.errors import FssError
+from fsscli.experiments.evaluate import Evaluation
+from fsscli.experiments.experiment import Experiment
+from fsscli.experiments.session import Session
+from fsscli.experiments.train import Training
+from fsscli.formats.masks import read_labels
 from fsscli.models.registry import ARCHITECTURES
-from fsscli.workflows.evaluate import Evaluation
-from fsscli.workflows.experiment import Experiment
-from fsscli.workflows.optimiser import Optimiser
-from fsscli.workflows.session import Session
-from fsscli.workflows.train import Training
+from fsscli.training.optimiser import Optimiser
 
 
 def training(session, arch="mtgnet", fold=0, **changes):

@@ -13,8 +13,8 @@ app = Typer(help="List the feature caches, or remove some.", no_args_is_help=Tru
 def show(workdir: o.Workdir = o.WORKDIR, as_json: o.Json = False) -> None:
     """List each cache with its size, and the runs that read it."""
     from fsscli.cli.console import finish
-    from fsscli.report.tables import Table, Value
-    from fsscli.workflows.cache import list_caches
+    from fsscli.experiments.cache import list_caches
+    from fsscli.formats.tables import Table, Value
 
     def readers(names: list[str]) -> str:
         return (", ".join(names[:3]) or "unused") + (f" and {len(names) - 3} more" if names[3:] else "")
@@ -37,7 +37,7 @@ def remove(
 ) -> None:
     """Remove caches. A command that needs one builds it again."""
     from fsscli.cli.console import ConsoleReporter, finish
-    from fsscli.workflows.cache import remove_caches
+    from fsscli.experiments.cache import remove_caches
 
     removed = remove_caches(workdir.expanduser(), names or [], unused, ConsoleReporter())
     freed = sum(cache.bytes for cache in removed)

@@ -14,8 +14,8 @@ from rich.table import Column
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from fsscli.formats.tables import Table, printable, show
 from fsscli.progress import Reporter
-from fsscli.report.tables import Table, printable, show
 
 LINE_SECONDS = 20  # between progress lines, where there is no terminal for a bar
 

@@ -24,8 +24,8 @@ def check(
 ) -> None:
     """List classes, pools, folds and every problem. The exit status is 1 if there is a problem."""
     from fsscli.cli.console import finish
-    from fsscli.report.tables import Table
-    from fsscli.workflows.check import check_dataset
+    from fsscli.experiments.check import check_dataset
+    from fsscli.formats.tables import Table
 
     session = o.open_session(workdir, path or data)
     found = check_dataset(session, session.recipe(recipe, arch, o.overrides(sets, train={"shots": shots})))
@@ -52,7 +52,7 @@ def download(
 ) -> None:
     """Download, verify and unpack a benchmark."""
     from fsscli.cli.console import ConsoleReporter, finish
-    from fsscli.workflows.download import download_benchmark
+    from fsscli.experiments.download import download_benchmark
 
     folder = download_benchmark(name, out or Path("data") / name, mirror, ConsoleReporter())
     finish(as_json, None, {"path": folder}, [f"Ready. Check it with: fss data check --data {folder}"])

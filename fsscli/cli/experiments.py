@@ -22,8 +22,8 @@ def cache_features(
 ) -> None:
     """Encode each view of each image once, into HDF5."""
     from fsscli.cli.console import finish
-    from fsscli.workflows import cache
-    from fsscli.workflows.experiment import Experiment
+    from fsscli.experiments import cache
+    from fsscli.experiments.experiment import Experiment
 
     folds, session = o.parse_folds(fold), o.open_session(workdir, data, device)
     report = cache.cache_features(
@@ -50,9 +50,9 @@ def train(
 ) -> None:
     """Train on a fold's base classes. The same command again resumes."""
     from fsscli.cli.console import finish
-    from fsscli.report.tables import Table, Value
-    from fsscli.workflows.experiment import Experiment
-    from fsscli.workflows.train import Training
+    from fsscli.experiments.experiment import Experiment
+    from fsscli.experiments.train import Training
+    from fsscli.formats.tables import Table, Value
 
     folds, session = o.parse_folds(fold) or [0], o.open_session(workdir, data, device)
     settings = session.recipe(recipe, arch, o.overrides(sets, train={"shots": shots}))
@@ -90,10 +90,10 @@ def evaluate(
 ) -> None:
     """Score a run on seeded episodes of its fold's test classes."""
     from fsscli.cli.console import finish
-    from fsscli.report import scores
+    from fsscli.experiments.checkpoints import plan_evaluations
+    from fsscli.experiments.report import scores
     from fsscli.store.files import write_text
     from fsscli.store.runs import locate_weights
-    from fsscli.workflows.checkpoints import plan_evaluations
 
     if run and weights:
         raise FssError(f"Both {run} and --weights {weights} name a model. Leave out one of them.")
@@ -109,7 +109,7 @@ def evaluate(
     if save_episodes and session.group.leads:
         write_text(save_episodes, scores.episode_rows(results, [s.name for s in session.dataset.samples]).csv())
     if picture:
-        from fsscli.workflows.report import write_picture
+        from fsscli.experiments.report.compose import write_picture
 
         write_picture(evaluations, picture)
     written = [f"Wrote {path}" for path in (picture, save_episodes) if path]
@@ -135,7 +135,7 @@ def ablate(
     as_json: o.Json = False,
 ) -> None:
     """Train and score each cell of a grid on the same episodes."""
-    from fsscli.grid import load_grid, parse_axes, product_grid
+    from fsscli.config.grid import load_grid, parse_axes, product_grid
 
     folds, axes = o.parse_folds(fold), parse_axes(tau, vary or [])
     if bool(axes) == bool(grid):
@@ -143,10 +143,10 @@ def ablate(
     cells = load_grid(grid) if grid else product_grid(axes)
 
     from fsscli.cli.console import finish, print_table
-    from fsscli.report import ablation as output
-    from fsscli.report.tables import Table
+    from fsscli.experiments.ablate import Ablation
+    from fsscli.experiments.report import ablation as output
+    from fsscli.formats.tables import Table
     from fsscli.store.runs import locate_weights
-    from fsscli.workflows.ablate import Ablation
 
     session = o.open_session(workdir, data, device)
     flags = {"shots": shots if reuse else None, "seeds": seeds, "episodes": episodes}

@@ -8,7 +8,7 @@ from typer import Option
 from fsscli.errors import FssError
 
 if TYPE_CHECKING:
-    from fsscli.workflows.session import Session
+    from fsscli.experiments.session import Session
 
 WORKDIR = Path("fss-work")
 
@@ -33,7 +33,7 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing
 def open_session(workdir: Path, data: Path | None, device: str = "cpu") -> "Session":
     from fsscli.cli.console import ConsoleReporter
     from fsscli.devices import keep_freed_memory
-    from fsscli.workflows.session import Session
+    from fsscli.experiments.session import Session
 
     keep_freed_memory()
     return Session(workdir, data, device, ConsoleReporter())
@@ -50,7 +50,7 @@ def parse_folds(text: str | None) -> list[int] | None:
 
 def overrides(sets: list[str] | None, **sections: dict[str, Any]) -> dict[str, Any]:
     """``--set`` values, and over them the flags that stand for a setting."""
-    from fsscli.recipe import parse_assignments
+    from fsscli.config.recipe import parse_assignments
 
     flags = {f"{section}.{key}": value for section, values in sections.items() for key, value in values.items()}
     return parse_assignments(sets or []) | {key: value for key, value in flags.items() if value is not None}

@@ -68,11 +68,13 @@ def predict(
     masks, boxes = iter(mask or []), iter([_box(text) for text in box or []])
 
     from fsscli.cli.console import ConsoleReporter, finish, say
-    from fsscli.workflows.exports import parse_formats
-    from fsscli.workflows.predict import label_folder
-    from fsscli.workflows.queries import find_queries
-    from fsscli.workflows.segmenter import Segmenter
+    from fsscli.devices import keep_freed_memory
+    from fsscli.labelling.exports import parse_formats
+    from fsscli.labelling.predict import label_folder
+    from fsscli.labelling.queries import find_queries
+    from fsscli.segmenter.segmenter import Segmenter
 
+    keep_freed_memory()
     wanted = parse_formats(formats or [])
     find_queries(images)
     segmenter = Segmenter.load(

@@ -8,7 +8,7 @@ from typer import Argument, Option, Typer
 from fsscli.cli import options as o
 
 if TYPE_CHECKING:
-    from fsscli.workflows.experiment import Experiment
+    from fsscli.experiments.experiment import Experiment
 
 app = Typer(help="Embed, list and plot the descriptions of a data set's classes.", no_args_is_help=True)
 
@@ -16,7 +16,7 @@ app = Typer(help="Embed, list and plot the descriptions of a data set's classes.
 def _experiment(
     workdir: Path, data: Path | None, recipe: str | None, arch: str | None, sets: list[str] | None, device: str
 ) -> "Experiment":
-    from fsscli.workflows.experiment import Experiment
+    from fsscli.experiments.experiment import Experiment
 
     session = o.open_session(workdir, data, device)
     return Experiment(session, session.recipe(recipe, arch, o.overrides(sets)))
@@ -62,8 +62,8 @@ def show(
 ) -> None:
     """List the descriptions, and the file that they come from."""
     from fsscli.cli.console import finish
-    from fsscli.report.tables import Table
-    from fsscli.workflows.prompts import descriptions_of
+    from fsscli.experiments.prompts import descriptions_of
+    from fsscli.formats.tables import Table
 
     experiment = _experiment(workdir, data, recipe, None, sets, "cpu")
     prompts = experiment.prompts
@@ -94,8 +94,8 @@ def plot(
 ) -> None:
     """Draw a t-SNE of the descriptions, and list those that lie nearer to another class."""
     from fsscli.cli.console import finish
-    from fsscli.report.tables import Table
-    from fsscli.workflows.prompts import Collision, collisions, write_plot
+    from fsscli.experiments.prompts import Collision, collisions, write_plot
+    from fsscli.formats.tables import Table
 
     o.check_output(out, ".png")
     experiment = _experiment(workdir, data, recipe, None, sets, device)

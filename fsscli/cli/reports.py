@@ -23,8 +23,8 @@ def report(
 ) -> None:
     """Write one self-contained HTML page of scores, curves, episodes and priors."""
     from fsscli.cli.console import finish
-    from fsscli.workflows.checkpoints import plan_evaluations
-    from fsscli.workflows.report import write_report
+    from fsscli.experiments.checkpoints import plan_evaluations
+    from fsscli.experiments.report.compose import write_report
 
     o.check_output(out, ".html")
     folds, session = o.parse_folds(fold), o.open_session(workdir, data, device)
@@ -45,8 +45,8 @@ def bench(
     """Time each stage against the yardstick Y, on generated images and random weights."""
     from fsscli.cli.console import ConsoleReporter, finish
     from fsscli.devices import keep_freed_memory
-    from fsscli.report.tables import Table, Value
-    from fsscli.workflows.bench import benchmark
+    from fsscli.experiments.bench import benchmark
+    from fsscli.formats.tables import Table, Value
 
     keep_freed_memory()
     found = benchmark(arch, recipe, o.overrides(sets), device, rounds, ConsoleReporter())

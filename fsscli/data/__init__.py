@@ -1,1 +1,1 @@
-"""Data sets: readers, folds, episodes and views."""
+"""Data sets, folds, episodes and views."""

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fsscli.config.settings import TrainSettings
 from fsscli.data.dataset import Dataset
 from fsscli.data.folds import Pools
 from fsscli.errors import FssError
-from fsscli.settings import TrainSettings
 
 MOST_TICKETS = 10
 MORE_SHOTS_SHARE = 0.3  # of the steps

@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from fsscli.data.dataset import CUSTOM, Dataset, Item, Listing, Reader, Sample, compress_labels
-from fsscli.data.files import file_digest
-from fsscli.data.images import image_shape
+from fsscli.config.settings import IGNORE
+from fsscli.data.dataset import Dataset, Sample, compress_labels
 from fsscli.errors import FssError
+from fsscli.formats.files import file_digest
+from fsscli.formats.images import image_shape
+from fsscli.formats.listing import CUSTOM, Item, Listing, Reader
 from fsscli.progress import Reporter
-from fsscli.settings import IGNORE
 
 SHOWN = 10
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fsscli.data.classes import numbering
 from fsscli.data.dataset import Dataset
 from fsscli.errors import FssError, suggest
+from fsscli.formats.classes import numbering
 
 NEGATIVES = 2  # images without the class, for each class
 LARGE_ENOUGH = 0.02  # of the image; a smaller object covers few feature cells

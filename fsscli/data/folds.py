@@ -4,24 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fsscli.data.dataset import CUSTOM, Dataset
+from fsscli.config.settings import DataSettings
+from fsscli.data.dataset import Dataset
 from fsscli.errors import FssError
-from fsscli.settings import DataSettings
+from fsscli.formats.listing import CUSTOM
 
 FOLDS = (0, 1, 2, 3)
-COCO_NAMES = {
-    "aeroplane": "airplane",
-    "diningtable": "dining table",
-    "motorbike": "motorcycle",
-    "pottedplant": "potted plant",
-    "sofa": "couch",
-    "tvmonitor": "tv",
-}
-
-
-def canonical(name: str) -> str:
-    """One spelling for a class that VOC and COCO name differently."""
-    return COCO_NAMES.get(name.casefold(), name.casefold())
 
 
 def novel_labels(dataset: Dataset, fold: int, settings: DataSettings) -> list[int]:

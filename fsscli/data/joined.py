@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from fsscli.config.settings import IGNORE
 from fsscli.data.dataset import Dataset
-from fsscli.data.folds import canonical
-from fsscli.data.masks import Labels
 from fsscli.errors import FssError
-from fsscli.settings import IGNORE
+from fsscli.formats.masks import Labels
+from fsscli.formats.names import benchmark_key
 
 
 @dataclass
@@ -24,12 +24,14 @@ class Joined(Dataset):
 
     @staticmethod
     def of(main: Dataset, extra: Dataset) -> "Joined":
-        spellings = {canonical(name): name for name in main.classes}
-        classes = main.classes + [name for name in extra.classes if canonical(name) not in spellings]
+        spellings = {benchmark_key(name): name for name in main.classes}
+        classes = main.classes + [name for name in extra.classes if benchmark_key(name) not in spellings]
         if len(classes) >= IGNORE:
             raise FssError(f"With data.extra there are {len(classes)} classes. The limit is {IGNORE - 1}; use fewer.")
         lookup = np.arange(256, dtype=np.uint8)
-        lookup[1 : len(extra.classes) + 1] = [classes.index(spellings.get(canonical(n), n)) + 1 for n in extra.classes]
+        lookup[1 : len(extra.classes) + 1] = [
+            classes.index(spellings.get(benchmark_key(n), n)) + 1 for n in extra.classes
+        ]
         known = {sample.digest for sample in main.samples}  # a val image must not come back as a train image
         taken = [index for index, s in enumerate(extra.samples) if s.split == "train" and s.digest not in known]
         areas = np.zeros((len(main.samples) + len(taken), len(classes) + 1), np.int32)

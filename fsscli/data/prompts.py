@@ -6,9 +6,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
-from fsscli import yamlfile
-from fsscli.data.folds import canonical
+from fsscli.config import yamlfile
 from fsscli.errors import FssError
+from fsscli.formats.names import benchmark_key
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Texts = Annotated[list[Text], Field(min_length=1, max_length=1000)]
@@ -30,10 +30,6 @@ class Prompts:
     undescribed: list[str]  # classes that got the fallback descriptions
 
 
-def _key(name: str) -> str:
-    return "".join(character for character in canonical(name) if character not in " _-/")
-
-
 def _read(path: Path) -> PromptFile:
     content = yamlfile.validate(PromptFile, yamlfile.read(path), str(path))
     for pattern in (content.templates or []) + (content.fallback or []):
@@ -41,8 +37,8 @@ def _read(path: Path) -> PromptFile:
             raise FssError(f'{path}: "{pattern}" has no {{}} to stand for the text. Add one.')
     seen: dict[str, str] = {}
     for name in content.classes:
-        if seen.setdefault(_key(name), name) != name:
-            raise FssError(f"{path}: {seen[_key(name)]} and {name} are the same class. Keep one entry.")
+        if seen.setdefault(benchmark_key(name), name) != name:
+            raise FssError(f"{path}: {seen[benchmark_key(name)]} and {name} are the same class. Keep one entry.")
     return content
 
 
@@ -52,11 +48,12 @@ def load_prompts(name: str, classes: list[str]) -> Prompts:
     path = yamlfile.locate(name, folder, "prompt file")
     own, general = _read(path), _read(folder / "general.yaml")
     known = [_read(folder / f"{kind}.yaml") for kind in ("coco", "pascal")] if path == folder / "general.yaml" else []
-    written = {_key(name): texts for file in (*known, own) for name, texts in file.classes.items()}
+    written = {benchmark_key(name): texts for file in (*known, own) for name, texts in file.classes.items()}
     fallback = own.fallback or general.fallback or []
     descriptions = {
-        name: written.get(_key(name)) or [pattern.replace("{}", name.replace("_", " ")) for pattern in fallback]
+        name: written.get(benchmark_key(name))
+        or [pattern.replace("{}", name.replace("_", " ")) for pattern in fallback]
         for name in classes
     }
-    undescribed = [name for name in classes if _key(name) not in written]
+    undescribed = [name for name in classes if benchmark_key(name) not in written]
     return Prompts(path, own.templates or general.templates or [], descriptions, undescribed)

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from fsscli.data.dataset import Item, Listing
-from fsscli.data.files import files_in
-from fsscli.data.masks import Labels
+from fsscli.formats.files import files_in
+from fsscli.formats.listing import Item, Listing
+from fsscli.formats.masks import Labels
 
 Outline = NDArray[np.float64]  # [points, 2], inside the unit circle, y downwards
 TURN = np.linspace(0, 2 * math.pi, 96, endpoint=False)

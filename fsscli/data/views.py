@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
-from fsscli.data.masks import Labels
-from fsscli.settings import IGNORE, AugmentSettings
+from fsscli.config.settings import IGNORE, AugmentSettings
+from fsscli.formats.masks import Labels
 
 PLAIN_VIEWS = 2
 MEAN_COLOUR = (124, 116, 104)

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fsscli.config.settings import IGNORE, Recipe
 from fsscli.models.encoders.base import Features
-from fsscli.settings import IGNORE, Recipe
 
 
 @dataclass

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fsscli.data.dataset import Dataset, Reader, Sample
+from fsscli.data.dataset import Dataset, Sample
 from fsscli.data.examine import examine
+from fsscli.formats.listing import Reader
 from fsscli.progress import Reporter
 from fsscli.store.files import Damaged, digest_of, load_arrays, locked, save_arrays
 

@@ -11,11 +11,11 @@ import torch
 import yaml
 from torch import Tensor
 
-from fsscli import yamlfile
+from fsscli.config import yamlfile
+from fsscli.config.settings import Recipe
 from fsscli.errors import FssError, suggest
 from fsscli.models.base import Architecture
 from fsscli.models.registry import ARCHITECTURES
-from fsscli.settings import Recipe
 from fsscli.store.files import Damaged, check_stamp, load_arrays, save_arrays, stamp, write_text
 
 

@@ -11,11 +11,11 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from fsscli.data.files import file_digest
+from fsscli.config.settings import ClipSettings, DinoSettings, Recipe, ResNetSettings
 from fsscli.devices import encoder_dtype
 from fsscli.errors import FssError, suggest
+from fsscli.formats.files import file_digest
 from fsscli.models.encoders.base import ImageEncoder
-from fsscli.settings import ClipSettings, DinoSettings, Recipe, ResNetSettings
 
 RANDOM = "random"  # seeded random weights, for tests and benchmarks
 

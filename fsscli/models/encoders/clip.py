@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from fsscli.config.settings import ClipSettings
 from fsscli.models.encoders.base import Features, normalise
 from fsscli.models.encoders.transformer import Block, attend, attend_and_record, mixing_rotation, resize_positions
-from fsscli.settings import ClipSettings
 
 MEAN = (0.48145466, 0.4578275, 0.40821073)
 STD = (0.26862954, 0.26130258, 0.27577711)

@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fsscli.config.settings import DinoSettings
 from fsscli.models.encoders.base import IMAGENET, Features, normalise
 from fsscli.models.encoders.transformer import Block, attend, mixing_rotation, resize_positions
-from fsscli.settings import DinoSettings
 
 COLOUR_SCALE = 4  # pixels along a side of a cell
 

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from fsscli.config.settings import ResNetSettings
 from fsscli.models.encoders.base import IMAGENET, Features, normalise
-from fsscli.settings import ResNetSettings
 
 STAGES = {"low": "layer2", "mid": "layer3", "high": "layer4"}
 

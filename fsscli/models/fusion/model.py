@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fsscli.config.settings import Recipe
 from fsscli.models.base import Architecture, Inputs, Output
 from fsscli.models.chance import Dropout, uniform
 from fsscli.models.encoders.base import Features
@@ -14,7 +15,6 @@ from fsscli.models.fusion import cues as evidence
 from fsscli.models.fusion.describe import QUERY_ONLY, Compact, Moments, Whitening, describe
 from fsscli.models.fusion.head import Presence, Round, Upsampler
 from fsscli.models.ops import coverage
-from fsscli.settings import Recipe
 
 SCALING_EPISODES = 32
 SHAPE_COMPONENTS, SHAPE_GAIN = 192, 10

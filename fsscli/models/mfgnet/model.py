@@ -7,11 +7,11 @@ from functools import cached_property
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fsscli.config.settings import Recipe
 from fsscli.models.base import Architecture, Inputs, Output
 from fsscli.models.chance import Dropout
 from fsscli.models.mfgnet.modules import Aspp, GuidedStep, Separable, Srm, Standardise
 from fsscli.models.ops import best_cosine, coverage, foreground, masked_mean, min_max
-from fsscli.settings import Recipe
 
 LEVELS = ("high", "mid", "low")
 

@@ -4,13 +4,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fsscli.config.settings import Recipe
 from fsscli.models.base import Architecture, Inputs, Output
 from fsscli.models.encoders.base import Features
 from fsscli.models.encoders.dino import block_names
 from fsscli.models.mtgnet import priors as equations
 from fsscli.models.mtgnet.decoder import Decoder, distillation_loss
 from fsscli.models.ops import coverage, foreground
-from fsscli.settings import Recipe
 
 
 def _decoder_features(recipe: Recipe) -> tuple[str, ...]:

@@ -1,0 +1,1 @@
+"""Folds and runs: cache, train, evaluate, ablate, report and bench."""

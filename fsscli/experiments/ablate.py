@@ -1,0 +1,104 @@
+"""Training and scoring every cell of a grid on the same episodes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fsscli.config.grid import Cell, Grid
+from fsscli.errors import FssError
+from fsscli.experiments.checkpoints import plan_evaluations
+from fsscli.experiments.evaluate import Evaluation
+from fsscli.experiments.experiment import Experiment
+from fsscli.experiments.report.ablation import CellResult
+from fsscli.experiments.session import Session
+from fsscli.experiments.train import Training
+from fsscli.formats.names import benchmark_key
+from fsscli.models.registry import ARCHITECTURES
+from fsscli.store.files import digest_of
+from fsscli.store.weights import BACKBONES
+
+
+@dataclass(frozen=True)
+class Job:
+    """One cell on one fold. Cells that train alike share a run."""
+
+    training: Training | None
+    evaluation: Evaluation
+
+
+class Ablation:
+    """Making one checks every cell, and does no long work."""
+
+    def __init__(
+        self,
+        session: Session,
+        grid: Grid,
+        overrides: Mapping[str, Any],
+        recipe: str | None = None,
+        arch: str | None = None,
+        folds: list[int] | None = None,
+        reuse: Path | None = None,
+    ) -> None:
+        self.session, self.grid = session, grid
+        if arch and grid.arch and arch != grid.arch:
+            raise FssError(f"This grid is for {grid.arch}, not {arch}. Leave out --arch.")
+        self.jobs: list[list[Job]] = []
+        for cell in grid.cells:
+            settings = {**overrides, **cell.set}
+            if reuse:
+                evaluations = plan_evaluations(session, reuse, recipe, arch or grid.arch, folds, settings)
+                jobs = [Job(None, evaluation) for evaluation in evaluations]
+            else:
+                resolved = session.recipe(recipe, arch or grid.arch, settings)
+                trainer, scorer = Experiment(session, resolved, training=True), Experiment(session, resolved)
+                trainings = [Training(trainer, fold) for fold in session.filled(folds or grid.folds)]
+                jobs = [Job(training, Evaluation(scorer, training.fold, training.run)) for training in trainings]
+            self._check(cell, jobs)
+            self.jobs.append(jobs)
+
+    def _check(self, cell: Cell, jobs: list[Job]) -> None:
+        experiment = jobs[0].evaluation.experiment
+        unread = {*BACKBONES, *ARCHITECTURES} - {experiment.recipe.arch, *experiment.needs}
+        for key in cell.set:
+            if key.split(".")[0] in unread:
+                raise FssError(f"{experiment.recipe.arch} does not read {key} with these settings. Vary another key.")
+        tested = {
+            benchmark_key(self.session.dataset.name_of(label)) for job in jobs for label in job.evaluation.pools.images
+        }
+        if self.grid.classes and not tested & {benchmark_key(name) for name in self.grid.classes}:
+            raise FssError(
+                f"This grid scores {', '.join(self.grid.classes)}; these folds do not. Check --data and --fold."
+            )
+
+    def plan(self) -> list[tuple[str, int, str]]:
+        """For each cell and fold, what is left to do."""
+        rows, planned = [], set()
+        for cell, jobs in zip(self.grid.cells, self.jobs, strict=True):
+            for job in jobs:
+                todo = "done" if job.evaluation.stored() else "score"
+                if job.training and not job.training.run.finished and job.training.run not in planned:
+                    planned.add(job.training.run)
+                    todo = f"train {job.training.steps * job.training.settings.batch_size:,} episodes, score"
+                rows.append((cell.name, job.evaluation.fold, todo))
+        return rows
+
+    def run(self) -> list[CellResult]:
+        cells = []
+        for number, (cell, jobs) in enumerate(zip(self.grid.cells, self.jobs, strict=True), 1):
+            self.session.reporter.note(f"Cell {number} of {len(self.jobs)}: {cell.name}")
+            results = []
+            for job in jobs:
+                if job.training and self.session.group.any(not job.training.run.finished):
+                    job.training.train()
+                results.append(job.evaluation.stored() or job.evaluation.score())
+                vars(job.evaluation).pop("model", None)
+            experiment = jobs[0].evaluation.experiment
+            vars(experiment).pop("sources", None)  # with the features that live encoding remembers
+            cells.append(CellResult(cell, {key: experiment.recipe.flat()[key] for key in cell.set}, results))
+        return cells
+
+    def folder(self) -> Path:
+        """Where the finished grid's tables go."""
+        names = [job.evaluation.path.name for jobs in self.jobs for job in jobs]
+        return self.session.workdir / "ablations" / digest_of([self.grid.model_dump(mode="json"), names])

@@ -1,0 +1,84 @@
+"""Describing a data set, with all that is wrong with it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fsscli.config.settings import DataSettings, Recipe
+from fsscli.data.dataset import Dataset
+from fsscli.data.folds import FOLDS, all_pools, episode_pools, novel_labels
+from fsscli.errors import FssError
+from fsscli.experiments.session import Session
+from fsscli.formats.listing import CUSTOM
+
+# Test images of each fold in the lists behind the published tables.
+PUBLISHED_QUERIES = {"pascal": [364, 445, 592, 336], "coco": [26_052, 15_305, 13_138, 12_640]}
+
+
+@dataclass(frozen=True)
+class Findings:
+    data: str
+    fingerprint: str
+    complete: bool
+    verdict: str
+    classes: list[dict[str, Any]]
+    folds: list[dict[str, Any]]
+    notes: list[str]
+    problems: list[str]
+
+
+def _verdict(dataset: Dataset) -> str:
+    if dataset.kind not in PUBLISHED_QUERIES:
+        return "This is not a published benchmark."
+    if not dataset.complete:
+        sizes = (
+            "1,449 val and at least 5,953 train" if dataset.kind == "pascal" else "40,137 val and 82,081 train (2014)"
+        )
+        return f"This is not the complete benchmark, which has {sizes} labelled images. Scores are not comparable."
+    found = [len(all_pools(dataset, fold, "val", DataSettings()).queries) for fold in FOLDS]
+    published = PUBLISHED_QUERIES[dataset.kind]
+    match = "match the published lists" if found == published else f"are {found}; the published lists have {published}"
+    verdict = f"This is the complete benchmark. Its folds' numbers of test images {match}."
+    if dataset.kind == "pascal" and dataset.in_split("train").sum() > 5953:
+        verdict += " It has more than the usual 5,953 train images; SBD's train_noval.txt would select those."
+    return verdict
+
+
+def check_dataset(session: Session, recipe: Recipe) -> Findings:
+    dataset, settings, shots = session.unchecked_dataset, recipe.data, recipe.train.shots
+    notes, problems = list(dataset.notes), list(dataset.problems)
+    large = dataset.areas >= settings.min_pixels
+    sizes = {split: large[dataset.in_split(split)].sum(0).tolist() for split in ("train", "val")}
+    fold_of = {label: fold for fold in FOLDS for label in novel_labels(dataset, fold, settings)}
+    classes = [
+        {
+            "label": label,
+            "name": name,
+            "fold": fold_of.get(label),
+            "train_pool": sizes["train"][label],
+            "val_pool": sizes["val"][label],
+        }
+        for label, name in enumerate(dataset.classes, 1)
+    ]
+    folds = []
+    for fold in FOLDS:
+        val = all_pools(dataset, fold, "val", settings)
+        row = {"fold": fold, "val_queries": len(val.queries), "val_too_small": val.too_small}
+        for rule in ("keep", "drop"):
+            train = all_pools(dataset, fold, "train", settings.model_copy(update={"novel_images": rule}))
+            row[f"train_{rule}"] = len(train.queries)
+        folds.append(row)
+        for split in ("train", "val"):
+            try:
+                left_out = episode_pools(dataset, fold, split, settings, shots).left_out
+            except FssError as error:
+                (notes if dataset.kind == CUSTOM else problems).append(str(error))  # it may be meant for predict
+            else:
+                notes += [f"Fold {fold} leaves out of {shots}-shot {split} episodes: {', '.join(left_out)}."] * bool(
+                    left_out
+                )
+    splits = [{sample.digest for sample in dataset.samples if sample.split == split} for split in ("train", "val")]
+    if shared := len(splits[0] & splits[1]):
+        notes.append(f"{shared} val images have an identical copy in train.")
+    return Findings(
+        dataset.title, dataset.fingerprint, dataset.complete, _verdict(dataset), classes, folds, notes, problems
+    )

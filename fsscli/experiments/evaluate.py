@@ -1,0 +1,182 @@
+"""Scoring a checkpoint, or an untrained prior, on seeded episodes."""
+
+import time
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fsscli import __version__
+from fsscli.config.settings import IGNORE
+from fsscli.data.episodes import Episode, episode_stream
+from fsscli.data.folds import Pools
+from fsscli.errors import FssError, suggest
+from fsscli.experiments.batches import views_of
+from fsscli.experiments.experiment import Experiment
+from fsscli.formats.files import file_digest
+from fsscli.formats.masks import Labels
+from fsscli.formats.names import benchmark_key
+from fsscli.metrics import Counts, Scores, mean_iou
+from fsscli.models.base import Architecture, Inputs
+from fsscli.store.files import digest_of
+from fsscli.store.results import Result
+from fsscli.store.runs import Run
+
+THRESHOLDS = np.arange(1, 20) / 20  # tried for a prior
+BASE_EPISODES = 200
+
+
+def count_pixels(predicted: NDArray[np.bool_], labels: Labels, label: int) -> tuple[int, int, int, int]:
+    inside, counted = labels == label, labels != IGNORE
+    hits, marked, area, total = map(np.count_nonzero, (predicted & inside, predicted & counted, inside, counted))
+    return int(hits), int(marked - hits), int(area - hits), int(total - marked - area + hits)
+
+
+class Evaluation:
+    """One fold's test of ``run``, or of the untrained ``prior``. Making one does no long work."""
+
+    def __init__(self, experiment: Experiment, fold: int, run: Run | None = None, prior: str | None = None) -> None:
+        self.experiment, self.fold, self.run, self.prior = experiment, fold, run, prior
+        recipe, names = experiment.recipe, experiment.architecture.prior_names
+        if prior is not None and prior not in names:
+            raise FssError(f"{recipe.arch} has no prior called {prior}. {suggest(prior, names)}")
+        self.shots = recipe.eval.shots or recipe.train.shots
+        self.pools = experiment.pools(fold, "val", self.shots)
+        if prior:
+            experiment.pools(fold, "train", self.shots)
+        _ = experiment.texts
+
+    def _draw(self, pools: Pools, seed: int, count: int) -> list[Episode]:
+        return list(islice(episode_stream(self.experiment.dataset, pools, self.shots, seed), count))
+
+    @cached_property
+    def episodes(self) -> list[list[Episode]]:
+        settings = self.experiment.recipe.eval
+        return [self._draw(self.pools, seed, settings.episodes) for seed in range(settings.seeds)]
+
+    @property
+    def _base_episodes(self) -> list[Episode]:
+        """Of the fold's base classes in the train split, ready to be read."""
+        episodes = self._draw(self.experiment.pools(self.fold, "train", self.shots), 0, BASE_EPISODES)
+        self.experiment.prepare(views_of(episodes))
+        return episodes
+
+    @cached_property
+    def model(self) -> Architecture:
+        if self.run is None:
+            return self.experiment.new_model(self._base_episodes).eval()
+        return self.run.model(self.experiment.recipe, self.experiment.session.device)
+
+    def batches(self, episodes: Sequence[Episode]) -> Iterator[tuple[Sequence[Episode], Inputs]]:
+        fitting = max(1, self.model.images_per_batch[self.experiment.session.device.type] // (1 + self.shots))
+        size = self.experiment.recipe.eval.batch_size or fitting
+        groups = (episodes[start : start + size] for start in range(0, len(episodes), size))
+        for batch, inputs, _ in self.experiment.batches(groups, self.model):
+            yield batch, inputs
+
+    @torch.inference_mode()
+    def predict(self, episodes: Sequence[Episode]) -> Iterator[tuple[Episode, Tensor]]:
+        """Each episode's logits, or prior, at its query's own size."""
+        for batch, inputs in self.batches(episodes):
+            maps = self.model.priors(inputs).get(self.prior) if self.prior else self.model(inputs).logits
+            if maps is None:
+                raise FssError(f"These settings switch the prior {self.prior} off. Choose another, or switch it on.")
+            for episode, values in zip(batch, maps, strict=True):
+                sample = self.experiment.dataset.samples[episode.query.image]
+                yield episode, self.model.resize(values[None], (sample.height, sample.width))[0]
+
+    def _count(self, episodes: set[Episode], thresholds: Sequence[float], title: str) -> dict[Episode, Counts]:
+        """Counts [thresholds, 4] of each episode. Only here, after the prediction, are a query's labels read."""
+        dataset = self.experiment.dataset
+        # Class by class, so that its pool stays in memory; like sizes together, so that batches need little padding.
+        order = sorted(episodes, key=lambda e: (e.label, max(dataset.areas[v.image, e.label] for v in e.supports), e))
+        group = self.experiment.session.group
+        counts, own = np.zeros((len(order), len(thresholds), 4), np.int64), group.span(len(order))
+        with self.experiment.session.reporter.track(title, len(own)) as advance:
+            for row, (episode, values) in zip(own, self.predict(group.part(order)), strict=True):
+                labels = dataset.labels(episode.query.image)
+                masks = ((values > threshold).cpu().numpy() for threshold in thresholds)
+                counts[row] = [count_pixels(mask, labels, episode.label) for mask in masks]
+                advance(1)
+        return dict(zip(order, group.sum(torch.from_numpy(counts)).numpy(), strict=True))
+
+    @cached_property
+    def threshold(self) -> float:
+        """0 for logits. A prior's is picked on the fold's base classes, in the train split."""
+        if self.prior is None:
+            return 0.0
+        episodes = self._base_episodes
+        counts = self._count(set(episodes), THRESHOLDS.tolist(), f"Picking a threshold, fold {self.fold}")
+        scores = mean_iou(np.array([episode.label for episode in episodes]), np.stack([counts[e] for e in episodes]))
+        return float(THRESHOLDS[scores.argmax()])
+
+    def _question(self) -> dict[str, Any]:
+        """Everything that the scores depend on."""
+        experiment, settings = self.experiment, self.experiment.recipe.eval
+        return {
+            "fss": __version__,
+            "checkpoint": file_digest(self.run.weights) if self.run else None,
+            "prior": self.prior,
+            "fold": self.fold,
+            "shots": self.shots,
+            "seeds": settings.seeds,
+            "episodes": settings.episodes,
+            "data": experiment.dataset.fingerprint,
+            "settings": experiment.trained_settings(),
+            "text_weighting": settings.text_weighting,
+            "texts": digest_of(experiment.texts),
+        }
+
+    @property
+    def path(self) -> Path:
+        return self.experiment.session.workdir / "results" / f"{digest_of(self._question())}.safetensors"
+
+    def stored(self) -> Result | None:
+        """The result of an earlier, identical evaluation."""
+        result = Result.load(self.path) if self.run is None or self.run.finished else None
+        return None if self.experiment.session.group.any(result is None) else result
+
+    def score(self) -> Result:
+        return self.experiment.session.mending(self._score)
+
+    def _score(self) -> Result:
+        experiment, dataset = self.experiment, self.experiment.dataset
+        if self.run:
+            _ = self.model  # a damaged checkpoint should be found before the cache is filled
+        distinct = {episode for episodes in self.episodes for episode in episodes}
+        experiment.prepare(views_of(list(distinct)))
+        threshold = self.threshold
+        experiment.release_encoders()
+        started = time.perf_counter()
+        counts = self._count(distinct, [threshold], f"Scoring fold {self.fold}")
+        seconds = time.perf_counter() - started
+
+        classes = {label: dataset.name_of(label) for label in self.pools.images}
+        columns = [
+            [(e.label, e.query.image, [view.image for view in e.supports], counts[e][0]) for e in episodes]
+            for episodes in self.episodes
+        ]
+        scores = Scores(
+            classes, *(np.array([[row[part] for row in rows] for rows in columns], np.int64) for part in range(4))
+        )
+        trained = {benchmark_key(name) for name in self.run.facts["trained_classes"]} if self.run else set()
+        facts = self._question() | {
+            "run": str(self.run.folder) if self.run else None,
+            "data_title": dataset.title,
+            "recipe": experiment.recipe.model_dump(mode="json"),
+            "threshold": threshold,
+            "trained_on": [name for name in classes.values() if benchmark_key(name) in trained],
+            "left_out": self.pools.left_out,
+            "too_small": self.pools.too_small,
+        }
+        result = Result(scores, facts, seconds, len(distinct))
+        if experiment.session.group.leads:
+            result.save(self.path)
+        experiment.session.group.wait()
+        return result

@@ -1,0 +1,138 @@
+"""A recipe applied to a data set: its encoders, its texts, and episodes as a model's inputs."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fsscli.config.settings import Recipe
+from fsscli.data.dataset import Dataset
+from fsscli.data.episodes import Episode, View
+from fsscli.data.folds import Pools, episode_pools
+from fsscli.data.joined import Joined
+from fsscli.data.prompts import Prompts, load_prompts
+from fsscli.errors import FssError, suggest
+from fsscli.experiments.batches import Batch, load_batches
+from fsscli.experiments.features import SOURCES, FeatureSource
+from fsscli.experiments.session import Session
+from fsscli.formats.listing import CUSTOM
+from fsscli.formats.names import benchmark_key
+from fsscli.models.base import Architecture
+from fsscli.models.registry import ARCHITECTURES
+from fsscli.segmenter.text import text_mode, text_table
+from fsscli.store.bank import Bank, open_bank
+from fsscli.store.weights import Backbone, Clip, backbone
+
+
+class Experiment:
+    def __init__(self, session: Session, recipe: Recipe, training: bool = False) -> None:
+        self.session, self.recipe, self.training = session, recipe, training
+        self.architecture = ARCHITECTURES[recipe.arch]
+        self.needs = self.architecture.features(recipe)
+        self.backbones: dict[str, Backbone] = {name: backbone(name, recipe) for name in self.needs}
+        self.text_mode = text_mode(recipe, training)
+
+    @property
+    def dataset(self) -> Dataset:
+        extra = self.recipe.data.extra
+        return self.session.joined(extra) if extra and self.training else self.session.dataset
+
+    @cached_property
+    def sources(self) -> dict[str, FeatureSource]:
+        kind = SOURCES[self.recipe.features]
+        return {
+            name: kind(self.session, self.dataset, self.recipe, b, self.needs[name])
+            for name, b in self.backbones.items()
+        }
+
+    def pools(self, fold: int, split: str, shots: int) -> Pools:
+        return episode_pools(self.dataset, fold, split, self.recipe.data, shots)
+
+    @cached_property
+    def prompts(self) -> Prompts:
+        classes = self.dataset.classes
+        general = self.dataset.kind == CUSTOM or self.dataset is not self.dataset.tested
+        prompts = load_prompts(self.recipe.prompts or ("general" if general else self.dataset.kind), classes)
+        descriptions, spelling = dict(prompts.descriptions), {benchmark_key(name): name for name in classes}
+        for name, texts in ({} if self.training else self.recipe.eval.descriptions).items():
+            if benchmark_key(name) not in spelling:
+                raise FssError(f"eval.descriptions: the data set has no class {name}. {suggest(name, classes)}")
+            descriptions[spelling[benchmark_key(name)]] = list(texts)
+        return replace(prompts, descriptions=descriptions)
+
+    @cached_property
+    def texts(self) -> dict[str, Any] | None:
+        """The words that the model is given, if any."""
+        if self.text_mode == "none":
+            return None
+        texts: dict[str, Any] = {"templates": self.prompts.templates, "classes": self.prompts.descriptions}
+        if self.training and self.vocabulary:  # a trained model holds its own
+            texts["vocabulary"] = [self.vocabulary.templates, self.vocabulary.descriptions]
+        return texts
+
+    @cached_property
+    def vocabulary(self) -> Prompts | None:
+        groups = list(self.architecture.vocabulary)
+        return load_prompts("vocabulary", groups) if groups else None
+
+    @cached_property
+    def bank(self) -> Bank:
+        if self.prompts.undescribed:
+            names = ", ".join(self.prompts.undescribed[:10])
+            self.session.reporter.note(
+                f"{self.prompts.source.name} has no entry for {names}; using the fallback texts."
+            )
+        return open_bank(self.prompts, Clip(self.recipe.clip), self.session.workdir, self.session.reporter)
+
+    @cached_property
+    def text(self) -> Tensor | None:
+        """Embeddings [classes, n, d], padded with zeros."""
+        if self.text_mode == "none":
+            return None
+        return text_table(self.bank.embeddings, self.text_mode).to(self.session.device)
+
+    def prepare(self, views: Iterable[View]) -> None:
+        """Build whatever serving these views lacks. Texts come first, since they can be refused."""
+        _ = self.text
+        wanted = set(views)
+        for source in self.sources.values():
+            source.prepare(wanted)
+
+    def release_encoders(self) -> None:
+        """Free the encoders that filled the cache."""
+        if self.recipe.features == "cache":
+            for source in self.sources.values():
+                self.session.shared.pop(source.id, None)
+                vars(source).pop("encoder", None)
+
+    def new_model(self, episodes: Iterable[Episode]) -> Architecture:
+        """An untrained model, the same for the same ``train.seed``, calibrated on these prepared episodes."""
+        first = [[episode] for episode in islice(episodes, self.architecture.calibration_episodes)]
+        channels = {name: values.shape[-1] for name, values in next(self.batches(first[:1])).inputs.query.items()}
+        words = {}
+        if self.vocabulary:
+            bank = open_bank(self.vocabulary, Clip(self.recipe.clip), self.session.workdir, self.session.reporter)
+            words = dict(zip(self.vocabulary.descriptions, bank.embeddings, strict=True))
+        torch.manual_seed(self.recipe.train.seed)
+        model = self.architecture(self.recipe, channels | {name: len(rows) for name, rows in words.items()})
+        with torch.no_grad():
+            model.to(self.session.device).calibrate((batch.inputs for batch in self.batches(first)), words)
+        return model
+
+    def batches(self, groups: Iterable[Sequence[Episode]], model: Architecture | None = None) -> Iterator[Batch]:
+        return load_batches(groups, self.sources, self.text, model, self.training)
+
+    def trained_settings(self) -> dict[str, Any]:
+        """The settings that shape the weights. Encoders go by content; prompts are left to ``texts``."""
+        settings = self.recipe.flat()
+        sections = ("arch", "features", "data", "augment", "train", self.recipe.arch)
+        chosen = {key: value for key, value in settings.items() if key.split(".")[0] in sections}
+        if isinstance(self.dataset, Joined):
+            chosen["data.extra"] = self.dataset.extra.fingerprint
+        return chosen | {
+            f"{name}.{key}": value for name, b in self.backbones.items() for key, value in b.identity.items()
+        }

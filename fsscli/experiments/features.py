@@ -1,0 +1,171 @@
+"""The seam between stored and live features. The other workflows cannot tell which they have."""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fsscli.config.settings import AugmentSettings, Recipe
+from fsscli.data.dataset import Dataset
+from fsscli.data.episodes import View
+from fsscli.data.views import PLAIN_VIEWS, Transform
+from fsscli.errors import FssError
+from fsscli.experiments.session import Session
+from fsscli.formats.images import read_photo
+from fsscli.models.encoders.base import ImageEncoder
+from fsscli.segmenter.encoding import ENCODE_BATCH, encode
+from fsscli.store.cache import FeatureCache
+from fsscli.store.codec import Packed
+from fsscli.store.files import digest_of, free_bytes
+from fsscli.store.weights import Backbone
+from fsscli.training.loading import load_ahead
+
+SHARD_VIEWS = 64
+SHARD_BYTES = 256 << 20
+
+
+@dataclass
+class CacheReport:
+    encoded: int = 0
+    reused: int = 0
+    bytes: int = 0  # of the caches on disk
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class PixelLoader:
+    dataset: Dataset
+    augment: AugmentSettings
+    size: int
+
+    def __call__(self, views: Sequence[View]) -> dict[str, Tensor]:
+        images = []
+        for view in views:
+            transform = Transform.of(self.dataset.samples[view.image].digest, view.number, self.augment)
+            images.append(transform.pixels(read_photo(self.dataset.image_path(view.image))[0], self.size))
+        return {"pixels": torch.from_numpy(np.stack(images))}
+
+
+@dataclass(frozen=True)
+class CacheLoader:
+    dataset: Dataset
+    augment: str  # a digest of the settings, which only the augmented views depend on
+    cache: FeatureCache
+    names: tuple[str, ...]
+
+    def key(self, view: View) -> str:
+        key = f"{self.dataset.samples[view.image].digest}-{view.number}"
+        return key if view.number < PLAIN_VIEWS else f"{key}-{self.augment}"
+
+    def __call__(self, views: Sequence[View]) -> Packed:
+        return self.cache.read([self.key(view) for view in views], self.names)
+
+
+def _bytes(packed: Packed) -> int:
+    return sum(tensor.nbytes for tensor in packed.values())
+
+
+class FeatureSource:
+    """One encoder's features, encoded on demand. ``load`` runs in a worker, and ``finish`` in the main process."""
+
+    load: PixelLoader | CacheLoader
+
+    def __init__(
+        self, session: Session, dataset: Dataset, recipe: Recipe, backbone: Backbone, names: tuple[str, ...]
+    ) -> None:
+        self.session, self.recipe, self.backbone, self.names = session, recipe, backbone, names
+        self.load = self.pixels = PixelLoader(dataset, recipe.augment, backbone.settings.size)
+        self.id = f"{backbone.name}-{digest_of(backbone.identity)}"
+
+    @cached_property
+    def encoder(self) -> ImageEncoder:
+        if self.id not in self.session.shared:
+            self.session.shared[self.id] = self.backbone.image_encoder(self.session.device)
+        return self.session.shared[self.id]
+
+    def prepare(self, views: Iterable[View]) -> CacheReport:
+        """Get ready to serve these views."""
+        return CacheReport()
+
+    def finish(self, loaded: dict[str, Tensor]) -> Packed:
+        """The codes, on the device."""
+        return encode(self.encoder, loaded["pixels"], self.session.device, self.names)
+
+
+class CachedSource(FeatureSource):
+    load: CacheLoader
+
+    def __init__(
+        self, session: Session, dataset: Dataset, recipe: Recipe, backbone: Backbone, names: tuple[str, ...]
+    ) -> None:
+        super().__init__(session, dataset, recipe, backbone, names)
+        folder = session.workdir / "cache" / self.id
+        self.cache: FeatureCache = session.shared.setdefault(str(folder), FeatureCache(folder, backbone.identity))
+        self.load = CacheLoader(dataset, digest_of(recipe.augment.model_dump()), self.cache, names)
+
+    def finish(self, loaded: dict[str, Tensor]) -> Packed:
+        return {name: codes.to(self.session.device, non_blocking=True) for name, codes in loaded.items()}
+
+    def prepare(self, views: Iterable[View]) -> CacheReport:
+        wanted = {self.load.key(view): view for view in sorted(views)}
+        group, report = self.session.group, CacheReport()
+        self.cache.scan()
+        if group.any(not wanted.keys() <= self.cache.places.keys()):
+            with self.session.writing(self.cache.folder):
+                for path in self.cache.scan():
+                    self.session.reporter.note(f"The cache shard {path} is damaged; rebuilding it.")
+                    path.unlink(missing_ok=True)
+                missing = [view for key, view in wanted.items() if key not in self.cache.places]
+                group.wait()  # all must see the same gaps before any fills one
+                report.encoded, report.seconds = len(missing), self._build(missing) if missing else 0.0
+            self.cache.scan()
+            if not wanted.keys() <= self.cache.places.keys():
+                raise FssError(f"{self.cache.folder} lacks what other processes wrote. Put --workdir on a shared disk.")
+        report.reused, report.bytes = len(wanted) - report.encoded, self.cache.size()
+        return report
+
+    def _build(self, views: list[View]) -> float:
+        """Encode and store this process's part of ``views``; return the seconds that all took."""
+        device, own = self.session.device, self.session.group.part(views)
+        step = ENCODE_BATCH[device.type]
+        batches = [own[start : start + step] for start in range(0, len(own), step)]
+        _ = self.encoder
+        started = time.perf_counter()
+        pending: list[tuple[Sequence[View], Packed]] = []
+
+        def flush() -> None:
+            parts = [pending.pop(0) for _ in range(len(pending))]
+            if parts:
+                self.cache.write([self.load.key(view) for batch, _ in parts for view in batch], [p for _, p in parts])
+
+        with self.session.reporter.track(f"Encoding with {self.backbone.name}", len(own)) as advance:
+            try:
+                loader = load_ahead(self.pixels, batches, self.recipe.runtime.workers, device)
+                for number, (batch, loaded) in enumerate(loader):
+                    packed = {name: c.cpu() for name, c in encode(self.encoder, loaded["pixels"], device).items()}
+                    if number == 0:
+                        self._check_space(_bytes(packed) // len(batch) * len(views), len(views))
+                    pending.append((batch, packed))
+                    if len(pending) * step >= SHARD_VIEWS or len(pending) * _bytes(packed) >= SHARD_BYTES:
+                        flush()
+                    advance(len(batch))
+            finally:  # on Ctrl-C too
+                flush()
+        self.session.group.wait()
+        return time.perf_counter() - started
+
+    def _check_space(self, needed: int, views: int) -> None:
+        free = free_bytes(self.cache.folder)
+        summary = f"{views:,} views need {needed / 1e9:.2f} GB in {self.cache.folder}"
+        if needed > free:
+            raise FssError(
+                f"{summary}, but {free / 1e9:.2f} GB is free. Use another --workdir, or --set features=live."
+            )
+        self.session.reporter.note(f"{summary}.")
+
+
+SOURCES: dict[str, type[FeatureSource]] = {"cache": CachedSource, "live": FeatureSource}

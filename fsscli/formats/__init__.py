@@ -1,0 +1,1 @@
+"""Images, masks and tables, and one reader and writer for each annotation format."""

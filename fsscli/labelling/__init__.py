@@ -1,0 +1,1 @@
+"""A folder of masks: names, state, corrections, exports and the review sheet."""

@@ -1,0 +1,1 @@
+"""One loop over any batches, from any starting weights."""

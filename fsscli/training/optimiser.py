@@ -1,0 +1,92 @@
+"""Updating a model's weights: schedule, mixed precision, and the state that resumes them."""
+
+from collections.abc import Iterable
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+
+from fsscli.config.settings import TrainSettings
+from fsscli.devices import float_dtype
+from fsscli.models.base import Architecture, Inputs
+from fsscli.models.chance import batch_part
+from fsscli.training.group import Group
+from fsscli.training.muon import Muon
+
+
+def rate_factor(step: int, steps: int, settings: TrainSettings) -> float:
+    """The poly schedule, after an optional linear warm-up."""
+    warming = min(1.0, (step + 1) / (settings.warmup * steps + 1))
+    return float(warming * (1 - step / steps) ** settings.poly_power)
+
+
+class Optimiser:
+    def __init__(
+        self, model: Architecture, settings: TrainSettings, steps: int, device: torch.device, group: Group
+    ) -> None:
+        self.model, self.settings, self.steps, self.device = model.train(), settings, steps, device
+        self.group = group
+        self.parallel = DistributedDataParallel(model, find_unused_parameters=True) if group.size > 1 else None
+        self.generator = (
+            torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+        )
+        self.dtype = float_dtype(settings.precision, device)
+        self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
+        inputs = model.input_parameters()
+        others = [p for p in model.parameters() if not any(p is q for q in inputs)]
+        self.rates = (settings.lr, settings.input_lr or settings.lr)
+        groups = [{"params": chosen} for chosen in (others, inputs) if chosen]
+        self.rule: torch.optim.Optimizer
+        if settings.optimizer == "sgd":
+            self.rule = torch.optim.SGD(groups, momentum=0.9, weight_decay=settings.weight_decay)
+        elif settings.optimizer == "muon":
+            self.rule = Muon(groups, betas=(0.9, 0.98), weight_decay=settings.weight_decay, foreach=True)
+        else:
+            self.rule = torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
+
+    @property
+    def rate(self) -> float:
+        """The learning rate of the last step, as the optimiser itself holds it."""
+        return float(self.rule.param_groups[0]["lr"])
+
+    def step(self, number: int, parts: Iterable[tuple[range, Inputs, Tensor]]) -> Tensor:
+        """Take step ``number`` on these parts of its batch, and return their share of its loss."""
+        for group, rate in zip(self.rule.param_groups, self.rates, strict=False):
+            group["lr"] = rate * rate_factor(number, self.steps, self.settings)
+        self.rule.zero_grad()
+        size, total = self.settings.batch_size, torch.zeros((), device=self.device)
+        for rows, inputs, targets in parts:
+            self.generator.manual_seed(hash((self.settings.seed, number)) % 2**63)  # a resumed run drops the same units
+            last = rows.stop == self.group.span(size).stop
+            with nullcontext() if last or self.parallel is None else self.parallel.no_sync():
+                with batch_part(rows, size), torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32):
+                    output = (self.parallel or self.model)(inputs)
+                loss = self.model.loss(output, targets) * (len(rows) / size)
+                self.scaler.scale(loss * self.group.size).backward()  # DDP takes the mean over the processes
+            total += loss.detach()
+        if self.settings.clip_norm:
+            self.scaler.unscale_(self.rule)
+            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip_norm, foreach=True)
+        self.scaler.step(self.rule)
+        self.scaler.update()
+        return total
+
+    def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        tensors = {f"model/{name}": value for name, value in self.model.state_dict().items()}
+        for index, slots in self.rule.state_dict()["state"].items():
+            tensors |= {f"{index}/{name}": value for name, value in slots.items()}
+        return tensors, self.scaler.state_dict()
+
+    def restore(self, tensors: dict[str, Tensor], scaler: dict[str, Any]) -> None:
+        owners: dict[str, dict[str, Tensor]] = {}
+        for key, value in tensors.items():
+            owner, name = key.split("/")
+            owners.setdefault(owner, {})[name] = value
+        self.model.load_state_dict(owners.pop("model"))
+        self.rule.load_state_dict(
+            self.rule.state_dict() | {"state": {int(key): value for key, value in owners.items()}}
+        )
+        if scaler:
+            self.scaler.load_state_dict(scaler)

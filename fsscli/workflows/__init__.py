@@ -1,1 +1,0 @@
-"""One loop for each job, shared by all architectures."""
