@@ -14,7 +14,7 @@ from pycocotools import mask as rle
 
 from fsscli.data.joined import Joined
 from fsscli.errors import FssError
-from fsscli.formats import coco, labelme, yolo
+from fsscli.formats import writers
 from fsscli.formats.polygons import paint, regions
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__:DeprecationWarning")
@@ -60,24 +60,24 @@ def class_folders(root):
 
 def coco_export(root):
     photo(root / "images/day 1/a.jpg")
-    text = "".join(coco.document_parts(CLASSES, [("day 1\\a.jpg", LABELS)]))
+    text = "".join(writers.coco_parts(CLASSES, [("day 1\\a.jpg", LABELS)]))
     write(root / "annotations/instances_default.json", text.replace('"iscrowd": 0', '"iscrowd": 1'))
 
 
 def yolo_export(root):
     photo(root / "train/images/a.b.jpg")
-    write(root / "train/labels/a.b.txt", yolo.label_text(LABELS) + "\n")
+    write(root / "train/labels/a.b.txt", writers.yolo_labels(LABELS) + "\n")
     write(root / "data.yaml", "names:\n  1: 007 käse\n  0: no\n")
 
 
 def labelme_export(root):
     photo(root / "photos/a.jpg")
-    write(root / "json/x.json", labelme.document_text(LABELS, CLASSES, "C:\\Users\\me\\A.JPG"))
+    write(root / "json/x.json", writers.labelme_document(LABELS, CLASSES, "C:\\Users\\me\\A.JPG"))
 
 
 def labelme_embedded(root):
     photo(root / "a.jpg")
-    content = json.loads(labelme.document_text(LABELS, CLASSES, "gone.jpg"))
+    content = json.loads(writers.labelme_document(LABELS, CLASSES, "gone.jpg"))
     write(
         root / "x.json", json.dumps(content | {"imageData": base64.b64encode((root / "a.jpg").read_bytes()).decode()})
     )

@@ -5,9 +5,7 @@ instances overlap, the later annotation in the file wins.
 """
 
 import contextlib
-import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +18,7 @@ from fsscli.formats.files import IMAGE_SUFFIXES, MALFORMED, ImageFinder, files_u
 from fsscli.formats.images import MAX_PIXELS
 from fsscli.formats.listing import CUSTOM, Item, Listing
 from fsscli.formats.masks import Labels
-from fsscli.formats.polygons import paint, rectangle, regions
+from fsscli.formats.polygons import paint, rectangle
 
 
 def _compact(record: dict[str, Any]) -> dict[str, Any]:
@@ -144,19 +142,3 @@ def _draw(path: Path, instances: list[dict[str, Any]], label_of: dict[int, int],
         except MALFORMED as error:
             raise FssError(f"{path.name}, annotation {instance.get('id')}: {error}. Correct or remove it.") from error
     return labels
-
-
-def document_parts(classes: list[str], labelled: Iterable[tuple[str, Labels]]) -> Iterator[str]:
-    """An instances file, piece by piece, for images by file name. Each connected region is an annotation in RLE."""
-    categories = [{"id": label, "name": name, "supercategory": ""} for label, name in enumerate(classes, 1)]
-    yield f'{{"info": {{}}, "licenses": [], "categories": {json.dumps(categories)}, "annotations": ['
-    images, count = [], 0
-    for number, (name, labels) in enumerate(labelled, 1):
-        images.append({"id": number, "file_name": name, "height": labels.shape[0], "width": labels.shape[1]})
-        for region in regions(labels):
-            count += 1
-            record = {"id": count, "image_id": number, "category_id": region.label, "iscrowd": 0}
-            box = [region.window[1].start, region.window[0].start, *region.inside.shape[::-1]]
-            shape = {"segmentation": region.rle(), "area": int(region.inside.sum()), "bbox": box}
-            yield "," * (count > 1) + json.dumps(record | shape)
-    yield f'], "images": {json.dumps(images)}}}'

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import json
 import math
 from functools import partial
 from pathlib import Path
@@ -18,7 +17,6 @@ from fsscli.formats.files import IMAGE_SUFFIXES, SPLITS, ImageFinder, files_unde
 from fsscli.formats.images import image_shape, opened
 from fsscli.formats.listing import CUSTOM, Item, Listing
 from fsscli.formats.masks import Labels
-from fsscli.formats.polygons import regions
 
 WHAT = "a LabelMe file"
 LINE_WIDTH, POINT_RADIUS = 10, 5
@@ -100,26 +98,3 @@ class LabelMeReader:
             split = split_named(*(part for part in place.parts[:-1] if part.lower() in SPLITS))
             listing.items.append(Item(place.as_posix(), split, image, partial(_draw, path, image, labels), str(path)))
         return listing
-
-
-def document_text(labels: Labels, classes: list[str], image_path: str) -> str:
-    shapes = [
-        {
-            "label": classes[region.label - 1],
-            "points": region.polygon(0.999).round().tolist(),  # LabelMe fills the outline too
-            "group_id": None,
-            "description": "",
-            "shape_type": "polygon",
-            "flags": {},
-        }
-        for region in regions(labels)
-    ]
-    height, width = labels.shape
-    content: dict[str, Any] = {
-        "version": "5.0.0",
-        "flags": {},
-        "shapes": shapes,
-        "imagePath": image_path,
-        "imageData": None,
-    }
-    return json.dumps(content | {"imageHeight": height, "imageWidth": width})

@@ -4,7 +4,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import yaml
 
 from fsscli.config import yamlfile
 from fsscli.errors import FssError
@@ -13,7 +12,7 @@ from fsscli.formats.files import IMAGE_SUFFIXES, files_in, files_under, read_lin
 from fsscli.formats.images import image_shape
 from fsscli.formats.listing import CUSTOM, Item, Listing
 from fsscli.formats.masks import Labels
-from fsscli.formats.polygons import paint, rectangle, regions
+from fsscli.formats.polygons import paint, rectangle
 
 
 def _place(path: Path, root: Path, folder: str) -> tuple[str, ...] | None:
@@ -102,16 +101,3 @@ class YoloReader:
         unused = [path for place, path in labels.items() if place not in pictured]
         listing.notes += [f"{path.relative_to(self.root)} has no image; left out." for path in unused]
         return listing
-
-
-def label_text(labels: Labels) -> str:
-    lines = []
-    for region in regions(labels):
-        shares = ((region.polygon() + 0.5) / labels.shape[::-1]).clip(0, 1)
-        lines.append(" ".join([str(region.label - 1), *(f"{share:.6f}" for share in shares.ravel())]) + "\n")
-    return "".join(lines)
-
-
-def config_text(classes: list[str]) -> str:
-    content = {"train": "images", "val": "images", "names": dict(enumerate(classes))}
-    return yaml.safe_dump(content, sort_keys=False, allow_unicode=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 from PIL import Image
 
 from fsscli.errors import FssError, suggest
-from fsscli.formats import coco, labelme, yolo
+from fsscli.formats import writers
 from fsscli.formats.images import read_image, read_photo
 from fsscli.formats.masks import Labels, colour_code, read_labels
 from fsscli.labelling import review
@@ -57,7 +57,7 @@ class Labelled:
 
     def _labelme(self) -> bytes:
         path = os.path.relpath(self.source, (self.folder / "labelme" / self.entry.name).parent)
-        return labelme.document_text(self.labels, self.classes, Path(path).as_posix()).encode()
+        return writers.labelme_document(self.labels, self.classes, Path(path).as_posix()).encode()
 
     def files(self, formats: set[str]) -> dict[str, Callable[[], bytes]]:
         """By their path in the output folder; the mask comes first."""
@@ -73,7 +73,7 @@ class Labelled:
         if "labelme" in formats:
             files[f"labelme/{name}.json"] = self._labelme
         if "yolo" in formats:
-            files[f"yolo/labels/{name}.txt"] = lambda: yolo.label_text(self.labels).encode()
+            files[f"yolo/labels/{name}.txt"] = lambda: writers.yolo_labels(self.labels).encode()
         for kind in sorted(formats & {"coco", "yolo"}):
             files[f"{kind}/images/{self.file_name}"] = self.source.read_bytes
         return files
@@ -84,7 +84,7 @@ def folder_files(
 ) -> dict[str, Callable[[], Iterable[str]]]:
     def instances() -> Iterable[str]:
         images = (Labelled(folder, entry, classes) for entry in entries)
-        return coco.document_parts(classes, ((image.file_name, image.labels) for image in images))
+        return writers.coco_parts(classes, ((image.file_name, image.labels) for image in images))
 
     files: dict[str, Callable[[], Iterable[str]]] = {
         "classes.txt": lambda: (f"{name}\n" for name in ["_background_", *classes]),
@@ -93,7 +93,7 @@ def folder_files(
     if "coco" in formats:
         files["coco/annotations/instances_default.json"] = instances
     if "yolo" in formats:
-        files["yolo/data.yaml"] = lambda: [yolo.config_text(classes)]
+        files["yolo/data.yaml"] = lambda: [writers.yolo_config(classes)]
     if "labelme" in formats:
         files["labelme/labels.txt"] = lambda: (f"{name}\n" for name in ["__ignore__", "_background_", *classes])
     return files
