@@ -208,15 +208,15 @@ def random_inputs(seed, shots, grid=8, batch=2):
     return Inputs(features(batch), features(batch, shots), masks, text), channels
 
 
-def described(recipe, seed, shots, grid=8):
+def untrained(recipe, seed, shots, grid=8):
     """An untrained model, always the same, and random inputs as it takes them."""
     first, channels = random_inputs(0, 1, grid)
     words = {name: F.normalize(torch.randn(count, 12), dim=-1) for name, count in (("scenery", 3), ("objects", 6))}
     model = ARCHITECTURES[recipe.arch](recipe, channels | {name: len(rows) for name, rows in words.items()})
     model.calibrate(iter([first]), words)
     inputs = random_inputs(seed, shots, grid)[0]
-    if model.describes:
-        support = model.describe({name: values.flatten(0, 1) for name, values in inputs.support.items()})
-        inputs.query = model.describe(inputs.query)
+    if analyse := model.analyser():
+        support = analyse({name: values.flatten(0, 1) for name, values in inputs.support.items()})
+        inputs.query = analyse(inputs.query)
         inputs.support = {name: values.unflatten(0, (-1, shots)) for name, values in support.items()}
     return model.eval(), inputs

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from conftest import described
+from conftest import untrained
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
@@ -52,14 +52,14 @@ def test_matching_a_whole_batch_equals_matching_each_support(seed, shots, mixed)
 
 
 def test_order_of_supports_and_batch_neighbours_do_not_matter(recipe):
-    model, inputs = described(recipe, 1, 3)
+    model, inputs = untrained(recipe, 1, 3)
     logits = model(inputs).logits
     assert_close(model(pick(inputs, [0, 1], [2, 0, 1])).logits, logits)
     assert_close(model(pick(inputs, [1], [0, 1, 2])).logits, logits[1:])
 
 
 def test_repeating_a_support_changes_nothing_but_its_mask_matters(recipe):
-    model, inputs = described(recipe, 2, 1)
+    model, inputs = untrained(recipe, 2, 1)
     logits = model(inputs).logits
     assert_close(model(pick(inputs, [0, 1], [0] * 5)).logits, logits)
     inputs.support_masks = ~inputs.support_masks
@@ -68,7 +68,7 @@ def test_repeating_a_support_changes_nothing_but_its_mask_matters(recipe):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_gradients_are_finite_even_with_an_empty_support(recipe, dtype):
-    model, inputs = described(recipe, 3, 2)
+    model, inputs = untrained(recipe, 3, 2)
     inputs.support_masks[0] = False
     with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
         output = model.train()(inputs)
@@ -80,7 +80,7 @@ def test_gradients_are_finite_even_with_an_empty_support(recipe, dtype):
 def test_bfloat16_gives_each_kernel_the_gradient_of_float32_at_real_sizes(arch):
     found = []
     for mixed in (False, True):
-        model, inputs = described(override(Recipe(arch=arch), {"mfgnet.width": 64}), 5, 1, grid=30)
+        model, inputs = untrained(override(Recipe(arch=arch), {"mfgnet.width": 64}), 5, 1, grid=30)
         with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
             output = model(inputs)
         model.loss(output, inputs.support_masks[:, 0].to(torch.uint8)).backward()
@@ -91,7 +91,7 @@ def test_bfloat16_gives_each_kernel_the_gradient_of_float32_at_real_sizes(arch):
 
 
 def test_priors_lie_between_0_and_1(recipe):
-    model, inputs = described(recipe, 4, 2)
+    model, inputs = untrained(recipe, 4, 2)
     priors = model.priors(inputs)
-    assert priors.keys() - {"descriptions"} <= set(model.prior_names)
+    assert priors.keys() - {"descriptions"} <= set(model.prior_names())
     assert all(values.min() >= 0 and 0 < values.max() <= 1 for values in priors.values())

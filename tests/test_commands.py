@@ -162,7 +162,7 @@ class TestWithVoc:
 
 
 def test_bench_times_every_stage(fss, monkeypatch):
-    monkeypatch.setitem(bench.EPISODES, "cpu", 8)
+    monkeypatch.setattr("fsscli.devices.Processor.bench_episodes", 8)
     found = fss("bench", "--rounds", 1, "--device", "cpu", "--json").json
     assert list(found["architectures"]) == ["mtgnet", "mfgnet", "fusion"]
     for measured in found["architectures"].values():

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 import torch
-from conftest import LEARNING, described, tiny_recipe, trained
+from conftest import LEARNING, tiny_recipe, trained, untrained
 from test_training import before_step, training
 from torch.testing import assert_close
 
@@ -26,7 +26,7 @@ def test_forward_and_backward(arch, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     found = []
     for device in ("cpu", "cuda"):
-        model, inputs = described(Recipe(arch=arch), 1, 2)
+        model, inputs = untrained(Recipe(arch=arch), 1, 2)
         query, support = ({k: v.to(device) for k, v in side.items()} for side in (inputs.query, inputs.support))
         masks = inputs.support_masks.to(device)
         output = model.to(device)(Inputs(query, support, masks, inputs.text.to(device)))

@@ -15,7 +15,7 @@ from torch.testing import assert_close
 
 from fsscli.config.settings import ClipSettings, DinoSettings, ResNetSettings
 from fsscli.data.views import Transform
-from fsscli.devices import encoder_dtype
+from fsscli.devices import hardware
 from fsscli.errors import FssError
 from fsscli.formats.images import read_image
 from fsscli.models.encoders import clip, resnet
@@ -27,7 +27,7 @@ from fsscli.store.weights import Clip, ResNet
 
 CPU = torch.device("cpu")
 TINY = {"model": str(TINY_CLIP), "weights": "random", "size": 32, "attention_blocks": 2, "mid_block": 2}
-needs_int8 = pytest.mark.skipif(encoder_dtype("auto", CPU, True) != torch.int8, reason="int8 needs an x86 processor")
+needs_int8 = pytest.mark.skipif(not hardware(CPU).has_int8, reason="int8 needs an x86 processor")
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ from itertools import chain, product
 import pytest
 import torch
 import torch.nn.functional as F
-from conftest import described, random_inputs, tiny_recipe
+from conftest import random_inputs, tiny_recipe, untrained
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
@@ -21,7 +21,7 @@ from fsscli.formats.names import benchmark_key
 from fsscli.formats.voc import CLASSES
 from fsscli.models.base import Output
 from fsscli.models.fusion import cues
-from fsscli.models.fusion.describe import Moments, Whitening
+from fsscli.models.fusion.analysis import Moments, Whitening
 from fsscli.models.fusion.head import outline, surroundings
 from fsscli.models.ops import coverage, min_max
 from fsscli.store.runs import runs_in, shipped_runs
@@ -33,8 +33,12 @@ close = {"atol": 1e-4, "rtol": 1e-3}
 
 def evidence(seed, shots=2):
     """A model, its inputs, and the supports' shares of each cell."""
-    model, inputs = described(RECIPE, seed, shots)
+    model, inputs = untrained(RECIPE, seed, shots)
     return model, inputs, coverage(inputs.support_masks, (8, 8)).flatten(2)
+
+
+def by_name(groups):
+    return {name: cue for group in groups for name, cue in group._asdict().items()}
 
 
 def mean_under(weights, values):
@@ -44,8 +48,8 @@ def mean_under(weights, values):
 @given(st.integers(0, 99))
 def test_prototypes_and_matches_follow_their_definitions(seed):
     _, inputs, shares = evidence(seed)
-    supports = cues.Supports(inputs.support, shares)
-    found = cues.prototype_cues(inputs.query, supports) | cues.match_cues(inputs.query, supports)
+    supports = cues.MaskedSupports(inputs.support, shares)
+    found = by_name([cues.prototype_cues(inputs.query, supports), cues.match_cues(inputs.query, supports)])
     query, theirs, shares = (
         inputs.query["tokens"][0].flatten(0, 1),
         inputs.support["tokens"][0].flatten(1, 2),
@@ -61,8 +65,8 @@ def test_prototypes_and_matches_follow_their_definitions(seed):
             "prototype": q @ mean / mean.norm(),
             "discriminant": q @ direction / (mean @ direction),
             "match": sum(best) / 2,
-            "best-match": max(best),
-            "background-match": max(q @ x for x in cells[shares.flatten() == 0]),
+            "best_match": max(best),
+            "background_match": max(q @ x for x in cells[shares.flatten() == 0]),
             "transfer": mean_under((cues.MATCH_SHARPNESS * cells @ q).exp(), shares.flatten()),
         }
         assert {k: float(found[k][0, cell]) for k in expected} == pytest.approx(
@@ -72,26 +76,26 @@ def test_prototypes_and_matches_follow_their_definitions(seed):
 
 def test_text_and_word_cues_follow_their_definitions():
     model, inputs, shares = evidence(1, shots=1)
-    supports, words = cues.Supports(inputs.support, shares), model.words()
-    found = cues.text_cues(inputs.query, supports, inputs.text) | cues.word_cues(inputs.query, supports, 3)
+    supports, words = cues.MaskedSupports(inputs.support, shares), model.words()
+    found = by_name([cues.text_cues(inputs.query, supports, inputs.text), cues.word_cues(inputs.query, supports, 3)])
     tokens, dense = inputs.query["tokens"][0].flatten(0, 1), inputs.query["clip.dense"][0].flatten(0, 1)
     pooled = torch.stack([F.normalize(mean_under((10 * tokens @ q).exp(), dense), dim=0) for q in tokens])
     own = (50 * pooled @ inputs.text[0, :2].T).double().exp().mean(1)  # the third row is padding
     rivals = (50 * pooled @ words.T).double().exp()
     assert_close(found["margin"][0], (own / rivals.sum(1)).log().float(), **close)
-    assert_close(found["scenery-stretched"][0], min_max((own / rivals[:, :3].sum(1)).log()).float(), **close)
+    assert_close(found["scenery_stretched"][0], min_max((own / rivals[:, :3].sum(1)).log()).float(), **close)
     inside, outside = (mean_under(y, inputs.support["words"][0, 0]) for y in (shares[0, 0], 1 - shares[0, 0]))
     assert_close(
         found["words"][0], (100 * pooled @ words.T).softmax(1) @ (inside / (inside + outside + 0.005)), **close
     )
 
 
-def test_shape_features_lose_what_like_cells_share():
+def test_detail_features_lose_what_like_cells_share():
     model, inputs, _ = evidence(4)
     raw = model.whiten_shapes(random_inputs(4, 2)[0].query[model.middle])[0].flatten(0, 1)
     tokens = inputs.query["tokens"][0].flatten(0, 1)
     expected = torch.stack([x - mean_under((10 * tokens @ q).exp(), raw) for x, q in zip(raw, tokens, strict=True)])
-    assert_close(inputs.query["shapes"][0].flatten(0, 1), expected, **close)
+    assert_close(inputs.query["detail"][0].flatten(0, 1), expected, **close)
 
 
 @given(st.integers(0, 99), st.integers(1, 6), st.integers(1, 6))
@@ -110,11 +114,11 @@ def test_a_negative_support_changes_only_what_is_said_of_the_background():
     inputs.support_masks[:, 1] = False
     first = replace(inputs, support={k: v[:, :1] for k, v in inputs.support.items()})
     first.support_masks = inputs.support_masks[:, :1]
-    both, alone = (model._cues(given, inputs.text) for given in (inputs, first))
+    both, alone = (by_name(model._cues(given, inputs.text).values()) for given in (inputs, first))
     changed = {
-        name.removesuffix("-stretched") for name in both if not torch.allclose(both[name], alone[name], atol=1e-5)
+        name.removesuffix("_stretched") for name in both if not torch.allclose(both[name], alone[name], atol=1e-5)
     }
-    assert changed == {"words", "discriminant", "background", "background-match", "transfer"}
+    assert changed == {"words", "discriminant", "background", "background_match", "transfer"}
 
 
 def test_no_text_is_the_same_as_rows_of_zeros():
@@ -125,7 +129,7 @@ def test_no_text_is_the_same_as_rows_of_zeros():
 
 
 def test_the_loss_weighs_episodes_by_their_objects_area_and_skips_the_masks_of_absent_ones():
-    model, _ = described(recipes.override(RECIPE, {"train.absent": 0.25, "train.dice": 0}), 0, 1)
+    model, _ = untrained(recipes.override(RECIPE, {"train.absent": 0.25, "train.dice": 0}), 0, 1)
     final, earlier, presence = [0.5, -1.0, 2.0], [1.0, 0.3, -0.7], [1.5, -0.2, 0.4]
     target = torch.zeros(3, 30, 30, dtype=torch.uint8)
     target[0, :3], target[1, :18] = 1, 1

@@ -13,6 +13,7 @@ from fsscli.config.settings import IGNORE, AugmentSettings, Recipe
 from fsscli.data.dataset import Dataset
 from fsscli.data.episodes import Episode, View
 from fsscli.data.views import PLAIN_VIEWS, Transform
+from fsscli.devices import GB, hardware
 from fsscli.experiments.features import FeatureSource
 from fsscli.formats.masks import Labels
 from fsscli.models.base import Architecture, Inputs
@@ -20,9 +21,6 @@ from fsscli.models.encoders.base import Features
 from fsscli.segmenter.encoding import entries
 from fsscli.segmenter.logits import model_inputs
 from fsscli.training.loading import load_ahead
-
-CPU_MEMORY_GB = 1.5
-GPU_MEMORY_SHARE = 0.5
 
 
 class Batch(NamedTuple):
@@ -65,13 +63,15 @@ class _Loader:
 class _Memory:
     """The entries last used. One is reserved, empty, when its batch is planned, which is before it is loaded."""
 
-    def __init__(self, recipe: Recipe, device: torch.device, described: bool) -> None:
+    def __init__(self, recipe: Recipe, device: torch.device, analysed: bool) -> None:
         self.recent: OrderedDict[View, Features] = OrderedDict()
         self.live, self.entry_bytes = recipe.features == "live", 0
-        if device.type == "cpu":  # the system already keeps the cache's files in spare memory
-            self.limit = (recipe.runtime.memory_gb or CPU_MEMORY_GB) * 1e9 * (self.live or described)
+        if hardware(device).reads_cache_freely and not self.live and not analysed:
+            self.limit = 0.0
+        elif recipe.runtime.memory_gb:
+            self.limit = recipe.runtime.memory_gb * GB
         else:
-            self.limit = (recipe.runtime.memory_gb or 0) * 1e9 or GPU_MEMORY_SHARE * torch.cuda.mem_get_info(device)[0]
+            self.limit = hardware(device).feature_bytes
 
     def reserve(self, views: list[View]) -> tuple[dict[View, Features], list[View]]:
         """Each view's entry, and the views whose entries this batch must fill."""
@@ -96,7 +96,8 @@ def load_batches(
     recipe, device = first.recipe, first.session.device
     loaders: dict[str, Callable[[Sequence[View]], dict[str, Tensor]]] = {n: s.load for n, s in sources.items()}
     load = _Loader(first.pixels.dataset, recipe.augment, first.pixels.size, loaders, with_targets)
-    memory, planned = _Memory(recipe, device, model is not None and model.describes), deque[dict[View, Features]]()
+    memory = _Memory(recipe, device, analysed=model is not None and model.analyser() is not None)
+    planned: deque[dict[View, Features]] = deque()
 
     def jobs() -> Iterator[tuple[Sequence[Episode], list[View]]]:
         for episodes in groups:

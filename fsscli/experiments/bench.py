@@ -1,6 +1,5 @@
 """Timing the real workflows on generated images and random weights, in turns with the yardstick."""
 
-import platform
 import resource
 import subprocess
 import sys
@@ -18,7 +17,7 @@ import torch
 from fsscli import __version__
 from fsscli.data.episodes import View
 from fsscli.data.shapes import ShapesReader
-from fsscli.devices import float_dtype, pick_device
+from fsscli.devices import hardware, pick_device
 from fsscli.experiments.cache import cache_features
 from fsscli.experiments.evaluate import Evaluation
 from fsscli.experiments.experiment import Experiment
@@ -32,20 +31,12 @@ from fsscli.progress import Reporter
 from fsscli.segmenter.segmenter import Segmenter
 from fsscli.store.weights import BACKBONES, RANDOM
 
-IMAGES = {"cpu": 8, "cuda": 256}  # in each split
-EPISODES = {"cpu": 32, "cuda": 2048}
 COUNTED = 8  # images of the pass that counts operations
 # Each stage, with the start of the titles of its loops.
 STAGES = {
     "encode": "Encoding with", "cache read": None, "train": "Training",
     "evaluate 1-shot": "Scoring", "evaluate 5-shot": "Scoring", "predict": "Predicting",
 }  # fmt: skip
-
-
-def _hardware(device: torch.device) -> str:
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    return f"{platform.machine()} CPU, {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
 
 
 @dataclass
@@ -95,7 +86,7 @@ class _Bench:
         experiment, device = self.experiment(), self.session.device
         first = next(iter(experiment.backbones.values()))
         encoder = first.dtype(device)
-        trainer = float_dtype(experiment.recipe.train.precision, device)
+        trainer = hardware(device).float_dtype(experiment.recipe.train.precision)
         return dict.fromkeys(STAGES, torch.float32) | {"encode": encoder, "predict": encoder, "train": trainer}
 
 
@@ -146,7 +137,7 @@ def benchmark(
     arch: str | None, recipe: str, overrides: Mapping[str, Any], device: str, rounds: int, reporter: Reporter
 ) -> dict[str, Any]:
     """Of ``arch``, of a recipe file's architecture, or of all."""
-    chosen, found, yardsticks = pick_device(device), {}, []
+    chosen, found, yardsticks = hardware(pick_device(device)), {}, []
     probe = Session(Path(), ShapesReader(Path()), device)
     names = [arch] if arch or Path(recipe).suffix else list(ARCHITECTURES)
     names = [probe.recipe(recipe, name, overrides).arch for name in names]
@@ -159,9 +150,9 @@ def benchmark(
         for name in map(str, names):
 
             def start(folder: Path, counting: bool, name: str = name) -> _Bench:
-                images = COUNTED if counting else IMAGES[chosen.type]
+                images = COUNTED if counting else chosen.bench_images
                 # Episodes share the work on an image, so both passes have as many for each.
-                episodes = EPISODES[chosen.type] * images // IMAGES[chosen.type]
+                episodes = chosen.bench_episodes * images // chosen.bench_images
                 # Four classes, three to an image, fill a 5-shot pool from few images. The size is VOC's usual one.
                 reader = ShapesReader(folder / "shapes", 4, images, images, (500, 375))
                 return _Bench(Session(folder, reader, device), name, recipe, overrides, episodes)
@@ -170,10 +161,10 @@ def benchmark(
     unit = 1 if sys.platform == "darwin" else 1024
     return {
         "version": __version__,
-        "hardware": _hardware(chosen),
+        "hardware": chosen.title,
         "yardstick_seconds": median(yardsticks),
         "architectures": found,
         "start_up_seconds": median(_start_up() for _ in range(3)),
         "peak_memory_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit,
-        "peak_gpu_memory_bytes": torch.cuda.max_memory_allocated(chosen) if chosen.type == "cuda" else None,
+        "peak_gpu_memory_bytes": chosen.peak_bytes,
     }

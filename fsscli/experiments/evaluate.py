@@ -16,6 +16,7 @@ from fsscli import __version__
 from fsscli.config.settings import IGNORE
 from fsscli.data.episodes import Episode, episode_stream
 from fsscli.data.folds import Pools
+from fsscli.devices import hardware
 from fsscli.errors import FssError, suggest
 from fsscli.experiments.batches import views_of
 from fsscli.experiments.experiment import Experiment
@@ -43,7 +44,7 @@ class Evaluation:
 
     def __init__(self, experiment: Experiment, fold: int, run: Run | None = None, prior: str | None = None) -> None:
         self.experiment, self.fold, self.run, self.prior = experiment, fold, run, prior
-        recipe, names = experiment.recipe, experiment.architecture.prior_names
+        recipe, names = experiment.recipe, experiment.architecture.prior_names()
         if prior is not None and prior not in names:
             raise FssError(f"{recipe.arch} has no prior called {prior}. {suggest(prior, names)}")
         self.shots = recipe.eval.shots or recipe.train.shots
@@ -74,8 +75,8 @@ class Evaluation:
         return self.run.model(self.experiment.recipe, self.experiment.session.device)
 
     def batches(self, episodes: Sequence[Episode]) -> Iterator[tuple[Sequence[Episode], Inputs]]:
-        fitting = max(1, self.model.images_per_batch[self.experiment.session.device.type] // (1 + self.shots))
-        size = self.experiment.recipe.eval.batch_size or fitting
+        images = self.model.images_per_batch(hardware(self.experiment.session.device))
+        size = self.experiment.recipe.eval.batch_size or max(1, images // (1 + self.shots))
         groups = (episodes[start : start + size] for start in range(0, len(episodes), size))
         for batch, inputs, _ in self.experiment.batches(groups, self.model):
             yield batch, inputs

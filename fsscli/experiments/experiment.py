@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
+from itertools import chain
 from typing import Any
 
 import torch
@@ -76,7 +76,7 @@ class Experiment:
 
     @cached_property
     def vocabulary(self) -> Prompts | None:
-        groups = list(self.architecture.vocabulary)
+        groups = list(self.architecture.vocabulary())
         return load_prompts("vocabulary", groups) if groups else None
 
     @cached_property
@@ -111,8 +111,9 @@ class Experiment:
 
     def new_model(self, episodes: Iterable[Episode]) -> Architecture:
         """An untrained model, the same for the same ``train.seed``, calibrated on these prepared episodes."""
-        first = [[episode] for episode in islice(episodes, self.architecture.calibration_episodes)]
-        channels = {name: values.shape[-1] for name, values in next(self.batches(first[:1])).inputs.query.items()}
+        stream = (batch.inputs for batch in self.batches([episode] for episode in episodes))
+        first = next(stream)
+        channels = {name: values.shape[-1] for name, values in first.query.items()}
         words = {}
         if self.vocabulary:
             bank = open_bank(self.vocabulary, Clip(self.recipe.clip), self.session.workdir, self.session.reporter)
@@ -120,7 +121,7 @@ class Experiment:
         torch.manual_seed(self.recipe.train.seed)
         model = self.architecture(self.recipe, channels | {name: len(rows) for name, rows in words.items()})
         with torch.no_grad():
-            model.to(self.session.device).calibrate((batch.inputs for batch in self.batches(first)), words)
+            model.to(self.session.device).calibrate(chain([first], stream), words)
         return model
 
     def batches(self, groups: Iterable[Sequence[Episode]], model: Architecture | None = None) -> Iterator[Batch]:

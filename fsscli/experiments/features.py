@@ -13,11 +13,12 @@ from fsscli.config.settings import AugmentSettings, Recipe
 from fsscli.data.dataset import Dataset
 from fsscli.data.episodes import View
 from fsscli.data.views import PLAIN_VIEWS, Transform
+from fsscli.devices import hardware
 from fsscli.errors import FssError
 from fsscli.experiments.session import Session
 from fsscli.formats.images import read_photo
 from fsscli.models.encoders.base import ImageEncoder
-from fsscli.segmenter.encoding import ENCODE_BATCH, encode
+from fsscli.segmenter.encoding import encode
 from fsscli.store.cache import FeatureCache
 from fsscli.store.codec import Packed
 from fsscli.store.files import digest_of, free_bytes
@@ -131,7 +132,7 @@ class CachedSource(FeatureSource):
     def _build(self, views: list[View]) -> float:
         """Encode and store this process's part of ``views``; return the seconds that all took."""
         device, own = self.session.device, self.session.group.part(views)
-        step = ENCODE_BATCH[device.type]
+        step = hardware(device).encode_batch
         batches = [own[start : start + step] for start in range(0, len(own), step)]
         _ = self.encoder
         started = time.perf_counter()

@@ -9,10 +9,9 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
+from fsscli.devices import hardware
 from fsscli.models.encoders.linear import Int8Linear
 from fsscli.progress import Reporter
-
-SIDE = {"cpu": 1536, "cuda": 8192}
 
 
 def _uncounted() -> dict[Any, Callable[..., int]]:
@@ -44,7 +43,7 @@ class Counting(Reporter):
 
 def peak_rate(dtype: torch.dtype, device: torch.device) -> float:
     """Operations a second in one large product: the best of several."""
-    side = SIDE[device.type]
+    side = hardware(device).bench_matrix_side
     x = torch.rand(side, side, device=device)
     layer = Int8Linear(x, x[0]) if dtype == torch.int8 else None
     x = x.to(torch.uint8 if layer else dtype)

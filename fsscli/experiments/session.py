@@ -23,7 +23,7 @@ from fsscli.progress import Reporter
 from fsscli.store.cache import BadShard
 from fsscli.store.files import locked
 from fsscli.store.index import open_dataset
-from fsscli.training.group import Group
+from fsscli.training.group import ProcessGroup
 
 MENDED_SHARDS = 3
 Done = TypeVar("Done")
@@ -36,7 +36,7 @@ class Session:
         self.workdir = workdir.expanduser()
         self.reporter = reporter or Reporter()
         self.device: torch.device = pick_device(device)
-        self.group = Group.join(self.device)
+        self.group = ProcessGroup.join(self.device)
         if self.workdir.exists() and not self.workdir.is_dir():
             raise FssError(f"The work folder {workdir} is a file. Check --workdir or FSS_WORKDIR.")
         self.reader = (

@@ -1,14 +1,17 @@
-"""The seam between an architecture and the workflows."""
+"""The seam between an architecture and the code that trains and uses it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fsscli.config.settings import IGNORE, Recipe
+from fsscli.devices import Hardware
 from fsscli.models.encoders.base import Features
 
 
@@ -30,32 +33,18 @@ class Output:
 
 
 class Architecture(nn.Module):
-    """A trainable head on frozen features. It serves any K, and the order of the supports does not matter."""
+    """A trainable head on frozen features. It serves any K, and the order of the supports does not matter.
 
-    # Whether the first and last cells are centred on the image's corners, as with a ResNet.
-    align_corners: ClassVar[bool] = False
-    # Settings, as KEY or KEY=VALUE, that may be changed on a trained checkpoint.
-    rescorable: ClassVar[tuple[str, ...]] = ()
-    # The maps of ``priors``, which need no training.
-    prior_names: ClassVar[tuple[str, ...]] = ()
-    # Whether a model that was trained with text also works without.
-    text_optional: ClassVar[bool] = False
-    # Whether it learns from supports with empty masks, and whether it gives ``Output.presence``.
-    reads_negatives: ClassVar[bool] = False
-    tells_presence: ClassVar[bool] = False
-    # The groups of prompts/vocabulary.yaml that ``calibrate`` is given. ``channels`` then has their lengths.
-    vocabulary: ClassVar[tuple[str, ...]] = ()
-    calibration_episodes: ClassVar[int] = 64
-    # Whether ``Inputs`` hold what ``describe`` gives, and which of that is not read for supports.
-    describes: ClassVar[bool] = False
-    query_only: ClassVar[tuple[str, ...]] = ()
-    # Queries and supports to score at once, by device.
-    images_per_batch: ClassVar[Mapping[str, int]] = {"cpu": 12, "cuda": 128}
+    A subclass needs ``features``, ``forward`` and ``loss``. Every other method has a default.
+    """
 
-    def __init__(self, recipe: Recipe, channels: dict[str, int]) -> None:
-        """``channels`` gives the width of each feature."""
+    def __init__(self, recipe: Recipe, channels: dict[str, int], align_corners: bool = False) -> None:
+        """``channels`` gives the width of each feature, and the length of each group of the ``vocabulary``.
+
+        ``align_corners`` says that the first and last cells are centred on the image's corners, as with a ResNet.
+        """
         super().__init__()
-        self.channels, self.dice = channels, recipe.train.dice
+        self.channels, self.align_corners, self.dice = channels, align_corners, recipe.train.dice
 
     @staticmethod
     def features(recipe: Recipe) -> dict[str, tuple[str, ...]]:
@@ -67,16 +56,55 @@ class Architecture(nn.Module):
         """Which of a class's descriptions it is given: none, single or multi."""
         return "none"
 
-    def calibrate(self, batches: Iterator[Inputs], words: dict[str, Tensor]) -> None:
-        """Take any statistics of the features from a few training episodes, before all else."""
+    @classmethod
+    def needs_text(cls, recipe: Recipe) -> bool:
+        """Whether it cannot work on a class that has no name."""
+        return cls.text_mode(recipe) != "none"
 
-    def describe(self, features: Features) -> Features:
-        """The work on images [B, ...] that depends on no episode and no trained weight. It is done once an image."""
-        raise NotImplementedError
+    @staticmethod
+    def can_rescore(key: str, value: Any) -> bool:
+        """Whether this setting of its own may be changed on a trained checkpoint."""
+        return False
+
+    @staticmethod
+    def vocabulary() -> tuple[str, ...]:
+        """The groups of prompts/vocabulary.yaml whose embeddings ``calibrate`` is given."""
+        return ()
+
+    def calibrate(self, episodes: Iterator[Inputs], words: dict[str, Tensor]) -> None:
+        """Before all else, take statistics of the features from as many training episodes as it needs."""
+
+    def analyser(self) -> Callable[[Features], Features] | None:
+        """Any work on images [B, ...] that depends on no episode and no trained weight.
+
+        It is done once an image, and ``Inputs`` then hold its results instead of the encoders' features.
+        """
+        return None
+
+    def as_support(self, image: Features) -> Features:
+        """What it reads of an image that is only a support."""
+        return image
+
+    def learns_from(self, mask: NDArray[np.bool_]) -> bool:
+        """Whether a support with this mask tells it anything."""
+        return bool(mask.any())
+
+    def tests_absence(self) -> bool:
+        """Whether it has learnt to give ``Output.presence``."""
+        return False
+
+    def images_per_batch(self, hardware: Hardware) -> int:
+        """Queries and supports to score at once."""
+        return hardware.score_batch
+
+    @staticmethod
+    def prior_names() -> tuple[str, ...]:
+        """The maps of ``priors``, which need no training."""
+        return ()
 
     def priors(self, inputs: Inputs) -> dict[str, Tensor]:
         """Maps [B, h, w] in 0..1 by name, and under ``descriptions`` one for each text, [B, n, h, w]."""
-        raise NotImplementedError
+        return {}
 
     def forward(self, inputs: Inputs) -> Output:
         raise NotImplementedError

@@ -5,6 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fsscli.devices import hardware
+
 
 def min_max(maps: Tensor) -> Tensor:
     """Stretch the last axis to 0..1. A constant map becomes 0."""
@@ -28,7 +30,7 @@ def foreground(shares: Tensor) -> Tensor:
 
 def select(mask: Tensor) -> tuple[Tensor, Tensor]:
     """Places [B, F] of the true cells of ``mask`` [B, N], padded to the largest count, and which are real."""
-    width = max(int(mask.sum(1).max()), 1) if mask.device.type == "cpu" else None  # a GPU is not made to wait
+    width = max(int(mask.sum(1).max()), 1) if hardware(mask.device).prefers_loops else None
     places = mask.to(torch.uint8).argsort(dim=1, descending=True, stable=True)[:, :width]
     return places, mask.gather(1, places)
 
@@ -51,7 +53,7 @@ def best_cosine(query: Tensor, support: Tensor, mask: Tensor, mixing: Tensor | N
     ``query`` is [B, N, C] of unit length, ``support`` [B, K, N, C] and ``mask`` [B, K, N]. ``mixing``
     [B, K, N, N] first replaces each foreground cell's cosines by a weighted sum of the foreground's.
     """
-    if not mask.is_cpu:
+    if not hardware(mask.device).prefers_loops:
         return best_cosine_padded(query, support, mask, mixing)
     found = []
     for episode, shot in np.ndindex(*mask.shape[:2]):  # so that no foreground is padded to the batch's largest

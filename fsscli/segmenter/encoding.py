@@ -5,33 +5,32 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
+from fsscli.devices import hardware
 from fsscli.models.base import Architecture
 from fsscli.models.encoders.base import Features, ImageEncoder
 from fsscli.store.codec import Packed, pack, unpack
-
-ENCODE_BATCH = {"cpu": 2, "cuda": 32}
 
 
 def encode(encoder: ImageEncoder, pixels: Tensor, device: torch.device, names: Sequence[str] | None = None) -> Packed:
     """The codes of the named features, or of all."""
     parts = []
-    for batch in pixels.split(ENCODE_BATCH[device.type]):
+    for batch in pixels.split(hardware(device).encode_batch):
         features = encoder(batch.to(device, non_blocking=True))
         parts.append(pack({name: features[name] for name in names or features}))
     return parts[0] if len(parts) == 1 else {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
 
 def entries(codes: Mapping[str, Packed], model: Architecture | None) -> list[Features]:
-    """What is kept of each image: the model's description if it makes one, or else the codes of each encoder."""
+    """What is kept of each image: the model's analysis if it makes one, or else the codes of each encoder."""
     named = {f"{encoder}.{name}": values for encoder, packed in codes.items() for name, values in packed.items()}
     first = next(iter(named.values()))
-    # A processor takes one image at a time, so that no bit of a description depends on its neighbours.
-    step = 1 if first.device.type == "cpu" else len(first)
+    step = hardware(first.device).images_at_once(len(first))
+    analyse = None if model is None else model.analyser()
     found = []
     for start in range(0, len(first), step):
         part = {name: values[start : start + step] for name, values in named.items()}
-        if model is not None and model.describes:
+        if analyse:
             with torch.no_grad():
-                part = model.describe(unpack(part))
+                part = analyse(unpack(part))
         found += [{name: values[row] for name, values in part.items()} for row in range(step)]
     return found

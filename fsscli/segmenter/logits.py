@@ -12,13 +12,14 @@ from fsscli.store.codec import unpack
 
 def _stacked(images: Sequence[Features], model: Architecture | None, shots: int | None = None) -> Features:
     """``entries`` as queries [B, ...], or with ``shots`` as supports [B, K, ...]."""
-    unread = model.query_only if model is not None and shots else ()
+    if model is not None and shots:
+        images = [model.as_support(image) for image in images]
     features = {
         name: torch.stack([image[name] for image in images]) if len(images) > 1 else images[0][name][None]
         for name in images[0]
-        if name not in unread
     }
-    features = features if model is not None and model.describes else unpack(features)
+    if model is None or model.analyser() is None:
+        features = unpack(features)
     return {name: values.unflatten(0, (-1, shots)) for name, values in features.items()} if shots else features
 
 

@@ -19,7 +19,7 @@ from fsscli.data import examples
 from fsscli.data.examine import check_size, examine, usable
 from fsscli.data.prompts import Prompts, load_prompts
 from fsscli.data.views import Transform
-from fsscli.devices import pick_device
+from fsscli.devices import hardware, pick_device
 from fsscli.errors import FssError
 from fsscli.formats.classes import UNNAMED
 from fsscli.formats.detect import find_reader
@@ -30,7 +30,7 @@ from fsscli.models.base import Inputs
 from fsscli.models.encoders.base import Features, ImageEncoder
 from fsscli.progress import Reporter
 from fsscli.segmenter.decision import Prediction, decide
-from fsscli.segmenter.encoding import ENCODE_BATCH, encode, entries
+from fsscli.segmenter.encoding import encode, entries
 from fsscli.segmenter.logits import model_inputs
 from fsscli.segmenter.supports import Example, Group, Pixels, Supports
 from fsscli.segmenter.text import text_mode, text_table
@@ -102,7 +102,7 @@ class Segmenter:
 
     @property
     def tests_absence(self) -> bool:
-        return self.model.tells_presence and self.recipe.train.absent > 0
+        return self.model.tests_absence()
 
     def add_example(
         self,
@@ -163,7 +163,7 @@ class Segmenter:
 
     @property
     def batch_size(self) -> int:
-        return min(8, ENCODE_BATCH[self.device.type])
+        return min(8, hardware(self.device).encode_batch)
 
     @property
     def fingerprint(self) -> str:
@@ -188,7 +188,7 @@ class Segmenter:
         episodes = self._episodes
         encoded, found = self._encode([photo.pixels for photo in photos]), []
         least = self.recipe.eval.presence if self.tests_absence else None
-        step = 1 if self.device.type == "cpu" else len(photos)  # so that no bit depends on an image's neighbours
+        step = hardware(self.device).images_at_once(len(photos))
         for start in range(0, len(photos), step):
             query = encoded[start : start + step]
             outputs = {label: self.model(inputs(query)) for label, inputs in episodes.items()}
@@ -217,7 +217,7 @@ class Segmenter:
         shown = {item.name for item in self._supports.classes if item.examples}
         if self._text_mode == "none":
             return None
-        if not self.model.text_optional:
+        if self.model.needs_text(self.recipe):
             if None in shown:
                 raise FssError(f"This {self.recipe.arch} model needs the class's name. Add --name.")
             named = self.classes
@@ -240,7 +240,7 @@ class Segmenter:
         negatives = self._supports.negatives.examples
         for label, item in shown.items():
             text = texts.get(item.name or "")
-            used = [e for e in item.examples + negatives if self.model.reads_negatives or e.mask.any()]
+            used = [e for e in item.examples + negatives if self.model.learns_from(e.mask)]
             used = sorted((self._outlined(e, text) if e.is_box else e for e in used), key=lambda e: e.image)
             episodes[label] = self._joiner(used, text)
         return episodes
@@ -252,8 +252,7 @@ class Segmenter:
         with self.reporter.track("Encoding the examples", len(missing)) as advance:
             for image, is_box in missing:
                 entry = self._encode([self._supports.pixels[image]])[0]
-                unread = () if is_box else self.model.query_only
-                self._encoded[image, is_box] = {k: v for k, v in entry.items() if k not in unread}
+                self._encoded[image, is_box] = entry if is_box else self.model.as_support(entry)
                 advance(1)
 
     def _joiner(self, used: Sequence[Example], text: Tensor | None) -> Callable[[Sequence[Features]], Inputs]:

@@ -19,6 +19,6 @@ def text_mode(recipe: Recipe, training: bool = False) -> str:
     mode = architecture.text_mode(recipe)
     if training or recipe.eval.text or mode == "none":
         return mode
-    if not architecture.text_optional:
+    if architecture.needs_text(recipe):
         raise FssError(f"This {recipe.arch} model needs class names. Train one with --set {recipe.arch}.text=none.")
     return "none"

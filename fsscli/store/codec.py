@@ -6,6 +6,7 @@ from math import isqrt
 import torch
 from torch import Tensor
 
+from fsscli.devices import hardware
 from fsscli.models.encoders.base import Features
 
 # For each feature NAME, its codes under NAME and their step under NAME.scale.
@@ -22,7 +23,7 @@ def _triangle(size: int, device: torch.device) -> tuple[Tensor, Tensor]:
 
 
 def _gather(rows: Tensor, index: Tensor) -> Tensor:
-    if rows.device.type == "cpu":  # the one-dimensional kernel is several times faster
+    if hardware(rows.device).prefers_loops:  # the one-dimensional kernel is several times faster
         return torch.stack([row.index_select(0, index) for row in rows])
     return rows.index_select(1, index)
 

@@ -16,8 +16,8 @@ RESCORABLE = ("prompts", "features", "eval", "runtime", "data.min_pixels", "data
 
 def is_rescorable(arch: str, key: str, value: Any) -> bool:
     """Whether a trained checkpoint can be scored under this setting."""
-    allowed = {*RESCORABLE, *ARCHITECTURES[arch].rescorable}
-    return bool({key, key.split(".")[0], f"{key}={value}"} & allowed)
+    section = key.split(".")[0]
+    return key in RESCORABLE or section in RESCORABLE or ARCHITECTURES[arch].can_rescore(key, value)
 
 
 def scoring_recipe(run: Run, overrides: Mapping[str, Any]) -> Recipe:

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from fsscli.config.settings import ClipSettings, DinoSettings, Recipe, ResNetSettings
-from fsscli.devices import encoder_dtype
+from fsscli.devices import hardware
 from fsscli.errors import FssError, suggest
 from fsscli.formats.files import file_digest
 from fsscli.models.encoders.base import ImageEncoder
@@ -76,7 +76,7 @@ class Backbone:
         return self.settings.model_dump(mode="json") | self.network_id
 
     def dtype(self, device: torch.device) -> torch.dtype:
-        return encoder_dtype(self.settings.precision, device, self.has_int8)
+        return hardware(device).encoder_dtype(self.settings.precision, self.has_int8)
 
     def _check_patches(self, patch: int) -> None:
         size = self.settings.size

@@ -11,25 +11,26 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from fsscli.devices import hardware
+
 Item = TypeVar("Item")
 PATIENCE = timedelta(days=1)  # the leader may be waiting for another command's lock
 
 
 @dataclass(frozen=True)
-class Group:
+class ProcessGroup:
     rank: int = 0
     size: int = 1
 
     @staticmethod
-    def join(device: torch.device) -> "Group":
+    def join(device: torch.device) -> "ProcessGroup":
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-            return Group()
+            return ProcessGroup()
         if not dist.is_initialized():
-            if device.type == "cuda":
-                torch.cuda.set_device(device)
-            dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
+            hardware(device).make_current()
+            dist.init_process_group(hardware(device).process_backend, timeout=PATIENCE)
             atexit.register(dist.destroy_process_group)
-        return Group(dist.get_rank(), dist.get_world_size())
+        return ProcessGroup(dist.get_rank(), dist.get_world_size())
 
     @property
     def leads(self) -> bool:

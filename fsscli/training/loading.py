@@ -1,6 +1,5 @@
 """Reading ahead of the main process."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -8,6 +7,7 @@ from typing import Any, TypeVar
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from fsscli.devices import hardware
 from fsscli.errors import FssError
 
 Job = TypeVar("Job")
@@ -31,9 +31,7 @@ def _unchanged(value: Any) -> Any:
 def load_ahead(
     load: Callable[[Job], Any], jobs: Iterable[Job], workers: int | None, device: torch.device
 ) -> Iterator[tuple[Job, Any]]:
-    """Yield each job with ``load(job)``, in order. By default a GPU gets workers, and a CPU keeps its cores."""
-    if workers is None:
-        workers = min(8, (os.cpu_count() or 1) - 1) if device.type == "cuda" else 0
+    """Yield each job with ``load(job)``, in order."""
     started: deque[Job] = deque()
 
     def sampler() -> Iterator[Job]:
@@ -45,9 +43,9 @@ def load_ahead(
         _Jobs(load),
         batch_size=None,
         sampler=sampler(),
-        num_workers=workers,
+        num_workers=hardware(device).workers if workers is None else workers,
         collate_fn=_unchanged,
-        pin_memory=device.type == "cuda",
+        pin_memory=hardware(device).pins_memory,
         generator=torch.Generator(),  # or it would draw from the generator that dropout uses
     )
     for loaded in loader:

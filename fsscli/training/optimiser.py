@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from fsscli.config.settings import TrainSettings
-from fsscli.devices import float_dtype
+from fsscli.devices import hardware
 from fsscli.models.base import Architecture, Inputs
 from fsscli.models.chance import batch_part
-from fsscli.training.group import Group
+from fsscli.training.group import ProcessGroup
 from fsscli.training.muon import Muon
 
 
@@ -24,15 +24,12 @@ def rate_factor(step: int, steps: int, settings: TrainSettings) -> float:
 
 class Optimiser:
     def __init__(
-        self, model: Architecture, settings: TrainSettings, steps: int, device: torch.device, group: Group
+        self, model: Architecture, settings: TrainSettings, steps: int, device: torch.device, group: ProcessGroup
     ) -> None:
         self.model, self.settings, self.steps, self.device = model.train(), settings, steps, device
         self.group = group
         self.parallel = DistributedDataParallel(model, find_unused_parameters=True) if group.size > 1 else None
-        self.generator = (
-            torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
-        )
-        self.dtype = float_dtype(settings.precision, device)
+        self.generator, self.dtype = hardware(device).generator, hardware(device).float_dtype(settings.precision)
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
         inputs = model.input_parameters()
         others = [p for p in model.parameters() if not any(p is q for q in inputs)]

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from fsscli.config.settings import ClipSettings
+from fsscli.devices import hardware
 from fsscli.models.encoders.base import Features, normalise
 from fsscli.models.encoders.transformer import Block, attend, attend_and_record, mixing_rotation, resize_positions
 
@@ -63,7 +64,7 @@ class ClipImageEncoder:
                 mid = F.layer_norm(x[:, 1:], x.shape[-1:])
         dense = self.norm_out(x[:, 1:] @ self.rotation.T) @ self.to_text
         grid = (self.grid, self.grid)
-        parts = weights.split(1) if weights.is_cpu else [weights]  # or its last bits would depend on the batch
+        parts = weights.split(hardware(weights.device).images_at_once(len(weights)))
         return {
             "dense": F.normalize(dense, dim=-1).unflatten(1, grid),
             "mid": mid.unflatten(1, grid),

@@ -15,6 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fsscli.devices import hardware
 from fsscli.models.encoders.linear import FloatLinear, Int8Linear
 
 QUICK_GELU = 1.702  # QuickGELU(x) = silu(1.702 x) / 1.702
@@ -41,7 +42,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 def attend_and_record(q: Tensor, k: Tensor, v: Tensor | None, total: Tensor) -> Tensor | None:
     """``attend``, adding every head's weights to ``total`` [B, N, N]. Without ``v``, only that."""
-    if q.device.type != "cpu":
+    if not hardware(q.device).prefers_loops:
         weights = (q @ k.mT).softmax(-1)
         total += weights.sum(1, dtype=total.dtype)
         return None if v is None else (weights @ v).transpose(1, 2).flatten(2)

@@ -1,28 +1,77 @@
 """Class-agnostic evidence for each query cell: maps [B, N], or [B, 1] for what holds for the whole episode.
 
 A stretched (min-max) map says where the class would be, and an absolute one whether it is there.
+The head reads the groups, and each group's fields, in the order in which they stand here. Checkpoints rest on it.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from fsscli.models.encoders.base import Features
-from fsscli.models.fusion.describe import MARGIN_SHARPNESS, on_grid
+from fsscli.models.fusion.analysis import MARGIN_SHARPNESS, on_grid
 from fsscli.models.mtgnet import priors
 from fsscli.models.ops import foreground, masked_mean, min_max
 
 TAU = 0.73
 RIDGE = 4.0
 MATCH_SHARPNESS = 15
-Cues = dict[str, Tensor]
+
+
+class TextCues(NamedTuple):
+    scenery: Tensor
+    margin: Tensor
+    scenery_stretched: Tensor
+    margin_stretched: Tensor
+    glb: Tensor
+    acc: Tensor
+    acc_spread: Tensor
+    text_stretched: Tensor
+    text_fit: Tensor
+
+
+class WordCues(NamedTuple):
+    overlap: Tensor
+    overlap_stretched: Tensor
+    words: Tensor
+    words_stretched: Tensor
+    thing: Tensor
+    support_thing: Tensor
+
+
+class PrototypeCues(NamedTuple):
+    prototype: Tensor
+    discriminant: Tensor
+    prototype_stretched: Tensor
+    discriminant_stretched: Tensor
+    background: Tensor
+    support_area: Tensor
+
+
+class MatchCues(NamedTuple):
+    match: Tensor
+    match_stretched: Tensor
+    best_match: Tensor
+    background_match: Tensor
+    transfer: Tensor
+
+
+CueGroup = TextCues | WordCues | PrototypeCues | MatchCues
+# By the names that ``fusion.cues`` lists.
+GROUPS: dict[str, type[CueGroup]] = {
+    "text": TextCues,
+    "words": WordCues,
+    "prototype": PrototypeCues,
+    "matches": MatchCues,
+}
 
 
 @dataclass(frozen=True)
-class Supports:
+class MaskedSupports:
     """A support with an empty mask counts only as background."""
 
     features: Features  # [B, K, ...]
@@ -45,11 +94,7 @@ def _dot(tokens: Tensor, vectors: Tensor) -> Tensor:
     return (vectors[:, None] @ tokens.mT)[:, 0]
 
 
-def _both(**maps: Tensor) -> Cues:
-    return maps | {f"{name}-stretched": min_max(values) for name, values in maps.items()}
-
-
-def text_cues(query: Features, supports: Supports, text: Tensor) -> Cues:
+def text_cues(query: Features, supports: MaskedSupports, text: Tensor) -> TextCues:
     """MTGNet's text priors, and the descriptions against the vocabulary. With no description, they are noise."""
     real = text.ne(0).any(-1)
     real = real | ~real.any(1, keepdim=True)
@@ -67,28 +112,35 @@ def text_cues(query: Features, supports: Supports, text: Tensor) -> Cues:
     margins = score(cosines)[:, None] - query["rivals"]
     # Whether the words fit the supports tells how far to trust them.
     shown = score(text @ supports.features["pooled"].flatten(1, 2).mT).view(supports.shares.shape)
-    return _both(scenery=margins[:, 0], margin=margins[:, 1]) | {
-        "glb": glb,
-        "acc": acc,
-        "acc-spread": min_max(_dot(query["affinity"], acc)),
-        "text-stretched": min_max(cosines.sum(1)),
-        "text-fit": supports.inside((shown - supports.features["rivals"][:, :, 1])[..., None]),
-    }
+    return TextCues(
+        scenery=margins[:, 0],
+        margin=margins[:, 1],
+        scenery_stretched=min_max(margins[:, 0]),
+        margin_stretched=min_max(margins[:, 1]),
+        glb=glb,
+        acc=acc,
+        acc_spread=min_max(_dot(query["affinity"], acc)),
+        text_stretched=min_max(cosines.sum(1)),
+        text_fit=supports.inside((shown - supports.features["rivals"][:, :, 1])[..., None]),
+    )
 
 
-def word_cues(query: Features, supports: Supports, scenery: int) -> Cues:
+def word_cues(query: Features, supports: MaskedSupports, scenery: int) -> WordCues:
     """The words that CLIP finds on the supports' objects stand in for a name."""
     words, theirs = query["words"], supports.features["words"]
     inside, outside, overall = supports.inside(theirs), supports.outside(theirs), theirs.mean((1, 2))
-    return _both(overlap=_dot(words.sqrt(), inside.sqrt())) | {
-        "words": _dot(words, inside / (inside + outside + 0.005)),
-        "words-stretched": min_max(_dot(words, (inside / (inside + overall + 0.003)).square())),
-        "thing": words[..., scenery:].sum(-1),
-        "support-thing": inside[:, scenery:].sum(-1, keepdim=True),
-    }
+    overlap = _dot(words.sqrt(), inside.sqrt())
+    return WordCues(
+        overlap=overlap,
+        overlap_stretched=min_max(overlap),
+        words=_dot(words, inside / (inside + outside + 0.005)),
+        words_stretched=min_max(_dot(words, (inside / (inside + overall + 0.003)).square())),
+        thing=words[..., scenery:].sum(-1),
+        support_thing=inside[:, scenery:].sum(-1, keepdim=True),
+    )
 
 
-def prototype_cues(query: Features, supports: Supports) -> Cues:
+def prototype_cues(query: Features, supports: MaskedSupports) -> PrototypeCues:
     """Cosines with the mean object and background, and a linear discriminant that scores the mean object 1."""
     tokens, theirs = query["tokens"].flatten(1, 2), supports.features["tokens"].flatten(2, 3)
     prototype = masked_mean(F.normalize(masked_mean(theirs, supports.shares), dim=-1), supports.shown)
@@ -97,13 +149,18 @@ def prototype_cues(query: Features, supports: Supports) -> Cues:
     direction = torch.linalg.solve_ex(moment, prototype)[0]
     direction = direction / (direction * prototype).sum(-1, keepdim=True).clamp_min(1e-6)
     area = masked_mean(supports.shares.mean(-1, keepdim=True), supports.shown)
-    return _both(prototype=_dot(tokens, F.normalize(prototype, dim=-1)), discriminant=_dot(tokens, direction)) | {
-        "background": _dot(tokens, F.normalize(supports.outside(theirs), dim=-1)),
-        "support-area": area.clamp_min(1e-4).log(),
-    }
+    cosines, scores = _dot(tokens, F.normalize(prototype, dim=-1)), _dot(tokens, direction)
+    return PrototypeCues(
+        prototype=cosines,
+        discriminant=scores,
+        prototype_stretched=min_max(cosines),
+        discriminant_stretched=min_max(scores),
+        background=_dot(tokens, F.normalize(supports.outside(theirs), dim=-1)),
+        support_area=area.clamp_min(1e-4).log(),
+    )
 
 
-def match_cues(query: Features, supports: Supports) -> Cues:
+def match_cues(query: Features, supports: MaskedSupports) -> MatchCues:
     """Cell against cell: the best cosines with object and background, and the labels of the nearest cells."""
     tokens, inside, outside, votes = query["tokens"].flatten(1, 2), [], [], []
     for theirs, shares in zip(supports.features["tokens"].unbind(1), supports.shares.unbind(1), strict=True):
@@ -112,11 +169,11 @@ def match_cues(query: Features, supports: Supports) -> Cues:
         outside.append((cosines - 2.0 * (shares > 0.1)[..., None]).amax(1))
         votes.append(torch.stack([shares, torch.ones_like(shares)], 1) @ cosines.mul_(MATCH_SHARPNESS).exp_())
     best, total = torch.stack(inside, 1), torch.stack(votes).sum(0)
-    return _both(match=masked_mean(best, supports.shown)) | {
-        "best-match": best.amax(1).clamp_min(-0.5),
-        "background-match": torch.stack(outside).amax(0).clamp_min(-0.5),
-        "transfer": total[:, 0] / total[:, 1],
-    }
-
-
-COUNTS = {"text": 9, "words": 6, "prototype": 6, "matches": 5}
+    match = masked_mean(best, supports.shown)
+    return MatchCues(
+        match=match,
+        match_stretched=min_max(match),
+        best_match=best.amax(1).clamp_min(-0.5),
+        background_match=torch.stack(outside).amax(0).clamp_min(-0.5),
+        transfer=total[:, 0] / total[:, 1],
+    )

@@ -37,19 +37,19 @@ def outline(shares: Tensor) -> Tensor:
 class Round(nn.Module):
     """Each cell hears from its surroundings, from the cells that DINOv2 finds alike, and from the prediction so far.
 
-    Shape features count only on the outline, so that they can move an edge but not choose an object.
+    Detail features count only on the outline, so that they can move an edge but not choose an object.
     """
 
-    def __init__(self, width: int, shapes: int) -> None:
+    def __init__(self, width: int, detail: int) -> None:
         super().__init__()
         self.norm, self.message = nn.LayerNorm(width), nn.Linear(width, MESSAGE)
         self.near = nn.Conv2d(width, width, 3, padding=1, groups=width)
-        self.widen = nn.Linear(2 * width + MESSAGE + len(REACHES) * FAR + 5 + shapes, 2 * width)
+        self.widen = nn.Linear(2 * width + MESSAGE + len(REACHES) * FAR + 5 + detail, 2 * width)
         self.overall = nn.Linear(3 * width, 2 * width)
         self.narrow, self.score = nn.Linear(2 * width, width), nn.Linear(width, 1)
 
     def forward(
-        self, state: Tensor, logits: Tensor, tokens: Tensor, affinity: Tensor, shapes: Tensor
+        self, state: Tensor, logits: Tensor, tokens: Tensor, affinity: Tensor, detail: Tensor
     ) -> tuple[Tensor, Tensor]:
         own, weights, shares = self.norm(state), regions(logits), logits.sigmoid()
         flat, message = own.flatten(1, 2), self.message(own)
@@ -57,7 +57,7 @@ class Round(nn.Module):
         heard = torch.cat([affinity @ message.flatten(1, 2), likeness], -1).unflatten(1, own.shape[1:3])
         far = torch.cat([shares, message[..., : FAR - 1]], -1)
         around = [convolve(self.near, own), *(surroundings(far, reach) for reach in REACHES)]
-        local = self.widen(torch.cat([own, shares, *around, heard, shapes * outline(shares.detach())], -1))
+        local = self.widen(torch.cat([own, shares, *around, heard, detail * outline(shares.detach())], -1))
         overall = self.overall(torch.cat([(weights[:, :2] @ flat).flatten(1), flat.amax(1)], 1))
         state = state + self.narrow(F.gelu(local + overall[:, None, None]))
         return state, logits + self.score(state)
@@ -68,7 +68,7 @@ def _blur(maps: Tensor) -> Tensor:
 
 
 class Upsampler(nn.Module):
-    """Moves the boundary inside the cells, by their state and shape features, and by the image's colours."""
+    """Moves the boundary inside the cells, by their state and detail features, and by the image's colours."""
 
     def __init__(self, width: int) -> None:
         super().__init__()

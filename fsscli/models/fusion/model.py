@@ -1,9 +1,12 @@
 """fusion: cues from CLIP and DINOv2, refined in a few rounds and upsampled."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fsscli.config.settings import Recipe
@@ -11,17 +14,22 @@ from fsscli.models.base import Architecture, Inputs, Output
 from fsscli.models.chance import Dropout, uniform
 from fsscli.models.encoders.base import Features
 from fsscli.models.encoders.dino import block_names
-from fsscli.models.fusion import cues as evidence
-from fsscli.models.fusion.describe import QUERY_ONLY, Compact, Moments, Whitening, describe
+from fsscli.models.fusion.analysis import QUERY_ONLY, Compact, Moments, Whitening, analyse
+from fsscli.models.fusion.cues import GROUPS, CueGroup, MaskedSupports, match_cues, prototype_cues, text_cues, word_cues
 from fsscli.models.fusion.head import Presence, Round, Upsampler
 from fsscli.models.ops import coverage
 
-SCALING_EPISODES = 32
-SHAPE_COMPONENTS, SHAPE_GAIN = 192, 10
+WHITENING_EPISODES, SCALING_EPISODES = 192, 32
+DETAIL_COMPONENTS, DETAIL_GAIN = 192, 10
 # IoU pools pixels, so an episode's loss is weighted by its object's area to this power.
 AREA_POWER, USUAL_AREA = 0.3, 0.12
 LEAN = 0.5  # added to the logits: a class that the head never trained on is under-marked
-PRIORS = {"acc": "acc", "margin": "margin-stretched", "words": "words-stretched", "visual": "discriminant-stretched"}
+PRIORS = {  # each one's group and cue
+    "acc": ("text", "acc"),
+    "margin": ("text", "margin_stretched"),
+    "words": ("words", "words_stretched"),
+    "visual": ("prototype", "discriminant_stretched"),
+}
 
 
 def _blocks(recipe: Recipe) -> tuple[str, str]:
@@ -30,11 +38,6 @@ def _blocks(recipe: Recipe) -> tuple[str, str]:
 
 
 class Fusion(Architecture):
-    prior_names = tuple(PRIORS)
-    text_optional = reads_negatives = tells_presence = describes = True
-    vocabulary = ("scenery", "objects")
-    calibration_episodes = 192
-    query_only = QUERY_ONLY
     centre: Tensor
     spread: Tensor
 
@@ -45,8 +48,10 @@ class Fusion(Architecture):
         self.middle, self.last = (f"dino.{name}" for name in _blocks(recipe))
         self.words = Compact(channels["scenery"] + channels["objects"], channels["clip.dense"])
         self.whiten = Whitening(channels[self.last], settings.components, 0.25)
-        self.whiten_shapes = Whitening(channels[self.middle], SHAPE_COMPONENTS, 0.35)
-        count, width = sum(evidence.COUNTS[name] for name in set(settings.cues)), settings.width
+        # Recipes and checkpoints know the detail features, those of DINOv2's middle block, as "shapes".
+        self.whiten_shapes = Whitening(channels[self.middle], DETAIL_COMPONENTS, 0.35)
+        self.cue_widths = {name: len(group._fields) for name, group in GROUPS.items() if name in settings.cues}
+        count, width = sum(self.cue_widths.values()), settings.width
         self.register_buffer("centre", torch.zeros(count))
         self.register_buffer("spread", torch.ones(count))
         self.embed = nn.Sequential(nn.Linear(count + 1, 2 * width), nn.GELU(), nn.Linear(2 * width, width))
@@ -68,52 +73,90 @@ class Fusion(Architecture):
     def text_mode(recipe: Recipe) -> str:
         return "multi" if "text" in recipe.fusion.cues else "none"
 
-    def calibrate(self, batches: Iterator[Inputs], words: dict[str, Tensor]) -> None:
-        self.words.set(torch.cat([words[group] for group in self.vocabulary]))
-        moments, kept = {self.last: Moments(), self.middle: Moments()}, list[Inputs]()
-        for inputs in batches:
+    @classmethod
+    def needs_text(cls, recipe: Recipe) -> bool:
+        return False
+
+    @staticmethod
+    def vocabulary() -> tuple[str, ...]:
+        return "scenery", "objects"
+
+    def calibrate(self, episodes: Iterator[Inputs], words: dict[str, Tensor]) -> None:
+        self.words.set(torch.cat([words[group] for group in self.vocabulary()]))
+        moments = {self.last: Moments(), self.middle: Moments()}
+        kept = list(islice(episodes, SCALING_EPISODES))
+        for inputs in islice(chain(kept, episodes), WHITENING_EPISODES):
             for name, gathered in moments.items():
                 gathered.add(torch.cat([inputs.query[name], inputs.support[name][:, 0]])[:, :, ::2])
-            kept += [inputs] * (len(kept) < SCALING_EPISODES)
         self.whiten.fit(moments[self.last])
         self.whiten_shapes.fit(moments[self.middle])
         scaling = Moments()
         for inputs in kept:
-            support = self.describe({name: values[:, 0] for name, values in inputs.support.items()})
+            support = self._analyse({name: values[:, 0] for name, values in inputs.support.items()})
             support = {name: values[:, None] for name, values in support.items()}
-            described = Inputs(self.describe(inputs.query), support, inputs.support_masks[:, :1], inputs.text)
-            scaling.add(self._stacked(self._cues(described, described.text)))
+            analysed = Inputs(self._analyse(inputs.query), support, inputs.support_masks[:, :1], inputs.text)
+            scaling.add(self._stacked(self._cues(analysed, analysed.text)))
         self.centre.copy_(scaling.mean)
         self.spread.copy_(scaling.covariance.diagonal().clamp_min(0.05**2).sqrt())
 
-    def describe(self, features: Features) -> Features:
-        tokens, shapes = self.whiten(features[self.last]), self.whiten_shapes(features[self.middle])
-        return describe(features, tokens, shapes, self.words(), self.scenery)
+    def analyser(self) -> Callable[[Features], Features]:
+        return self._analyse
 
-    def _cues(self, inputs: Inputs, text: Tensor | None) -> evidence.Cues:
-        """Those of the text come first, and are left out if there is none."""
-        query, wanted, found = inputs.query, self.settings.cues, evidence.Cues()
-        supports = evidence.Supports(
-            inputs.support, coverage(inputs.support_masks, query["tokens"].shape[1:3]).flatten(2)
-        )
-        if "text" in wanted and text is not None:
-            found |= evidence.text_cues(query, supports, text)
-        if "words" in wanted:
-            found |= evidence.word_cues(query, supports, self.scenery)
-        if "prototype" in wanted:
-            found |= evidence.prototype_cues(query, supports)
-        if "matches" in wanted:
-            found |= evidence.match_cues(query, supports)
+    def _analyse(self, features: Features) -> Features:
+        tokens, detail = self.whiten(features[self.last]), self.whiten_shapes(features[self.middle])
+        return analyse(features, tokens, detail, self.words(), self.scenery)
+
+    def as_support(self, image: Features) -> Features:
+        return {name: values for name, values in image.items() if name not in QUERY_ONLY}
+
+    def learns_from(self, mask: NDArray[np.bool_]) -> bool:
+        return True  # an empty mask shows background
+
+    def tests_absence(self) -> bool:
+        return self.absent > 0
+
+    def _cues(self, inputs: Inputs, text: Tensor | None) -> dict[str, CueGroup]:
+        """By group. That of the text is left out if there is none."""
+        query = inputs.query
+        supports = MaskedSupports(inputs.support, coverage(inputs.support_masks, query["tokens"].shape[1:3]).flatten(2))
+        found: dict[str, CueGroup] = {}
+        if "text" in self.cue_widths and text is not None:
+            found["text"] = text_cues(query, supports, text)
+        if "words" in self.cue_widths:
+            found["words"] = word_cues(query, supports, self.scenery)
+        if "prototype" in self.cue_widths:
+            found["prototype"] = prototype_cues(query, supports)
+        if "matches" in self.cue_widths:
+            found["matches"] = match_cues(query, supports)
         return found
 
-    def _stacked(self, found: evidence.Cues) -> Tensor:
-        """[B, N, cues], with zeros for those left out."""
-        maps = torch.stack(torch.broadcast_tensors(*found.values()), -1)
-        return F.pad(maps, (len(self.centre) - len(found), 0))
+    def _stacked(self, found: dict[str, CueGroup]) -> Tensor:
+        """[B, N, cues], with zeros for a group that is left out."""
+        zero = self.centre.new_zeros(())
+        maps = [cue for name, width in self.cue_widths.items() for cue in found.get(name, [zero] * width)]
+        return torch.stack(torch.broadcast_tensors(*maps), -1)
+
+    def _head_input(self, inputs: Inputs, text: Tensor | None) -> Tensor:
+        """[B, N, 1 + cues]: whether the class has text, then the standardised cues. Without text, its cues are 0."""
+        cues = (self._stacked(self._cues(inputs, text)) - self.centre) / self.spread
+        groups = dict(zip(self.cue_widths, cues.split(list(self.cue_widths.values()), -1), strict=True))
+        named = cues.new_zeros(len(cues)) if text is None else text.ne(0).flatten(1).any(1).float()
+        named = named[:, None, None].expand(-1, cues.shape[1], 1)
+        if "text" in groups:
+            groups["text"] = groups["text"] * named
+        return torch.cat([named, *groups.values()], -1)
+
+    @staticmethod
+    def prior_names() -> tuple[str, ...]:
+        return tuple(PRIORS)
 
     def priors(self, inputs: Inputs) -> dict[str, Tensor]:
         found, grid = self._cues(inputs, inputs.text), inputs.query["tokens"].shape[1:3]
-        return {name: found[cue].unflatten(1, grid) for name, cue in PRIORS.items() if cue in found}
+        return {
+            name: getattr(found[group], cue).unflatten(1, grid)
+            for name, (group, cue) in PRIORS.items()
+            if group in found
+        }
 
     def _unreliable(self, text: Tensor) -> Tensor:
         """Training also meets classes with no name, and with a name that says nothing about them."""
@@ -128,12 +171,9 @@ class Fusion(Architecture):
         tokens = query["tokens"]
         with torch.no_grad(), torch.autocast(tokens.device.type, enabled=False):
             text = self._unreliable(text) if self.training and text is not None else text
-            named = tokens.new_zeros(len(tokens)) if text is None else text.ne(0).flatten(1).any(1).float()
-            cues = (self._stacked(self._cues(inputs, text)) - self.centre) / self.spread
-            cues = F.pad(cues, (1, 0), value=1.0).unflatten(1, tokens.shape[1:3])  # the first says: there is text
-            cues[..., : 1 + evidence.COUNTS["text"] * ("text" in self.settings.cues)] *= named[:, None, None, None]
-        shapes = self.shapes(query["shapes"] * SHAPE_GAIN) if self.shapes else cues[..., :0]
-        coarse, fine = shapes.tensor_split(2, -1)
+            cues = self._head_input(inputs, text).unflatten(1, tokens.shape[1:3])
+        detail = self.shapes(query["detail"] * DETAIL_GAIN) if self.shapes else cues[..., :0]
+        coarse, fine = detail.tensor_split(2, -1)
         state = self.embed(cues)
         logits, stages = self.score(state) - 1, []
         for refine in self.rounds:

@@ -3,17 +3,20 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fsscli.config.settings import Recipe
+from fsscli.devices import Hardware
 from fsscli.models.base import Architecture, Inputs, Output
 from fsscli.models.chance import Dropout
 from fsscli.models.mfgnet.modules import Aspp, GuidedStep, Separable, Srm, Standardise
 from fsscli.models.ops import best_cosine, coverage, foreground, masked_mean, min_max
 
 LEVELS = ("high", "mid", "low")
+CALIBRATION_EPISODES = 64
 
 
 @dataclass(frozen=True)
@@ -42,12 +45,8 @@ class Level:
 
 
 class Mfgnet(Architecture):
-    align_corners = True
-    prior_names = (*LEVELS, *(f"{level}-prototype" for level in LEVELS))
-    images_per_batch = {**Architecture.images_per_batch, "cpu": 2}  # more of such wide features cost page faults
-
     def __init__(self, recipe: Recipe, channels: dict[str, int]) -> None:
-        super().__init__(recipe, channels)
+        super().__init__(recipe, channels, align_corners=True)
         self.settings = settings = recipe.mfgnet
         width, widths = settings.width, {level: channels[f"resnet.{level}"] for level in LEVELS}
         self.standardise = nn.ModuleDict(
@@ -58,7 +57,8 @@ class Mfgnet(Architecture):
         self.reduce_support = nn.Linear(widths["mid"], width)
         chain = [level for level in LEVELS if level in settings.srm_levels]
         self.srms = nn.ModuleDict({level: Srm(width, settings.srm, level != chain[0]) for level in chain})
-        self.aspp = Aspp(width, recipe.resnet.size // recipe.resnet.stride + 1, 2 * len(chain) * settings.prior_maps)
+        prior_maps = 2 * len(chain) if settings.prior_maps else 0
+        self.aspp = Aspp(width, recipe.resnet.size // recipe.resnet.stride + 1, prior_maps)
         self.steps = nn.ModuleDict(
             {level: GuidedStep(width, settings.guide if level in settings.guide_levels else None) for level in LEVELS}
         )
@@ -68,11 +68,20 @@ class Mfgnet(Architecture):
     def features(recipe: Recipe) -> dict[str, tuple[str, ...]]:
         return {"resnet": LEVELS}
 
+    @staticmethod
+    def prior_names() -> tuple[str, ...]:
+        return (*LEVELS, *(f"{level}-prototype" for level in LEVELS))
+
+    def images_per_batch(self, hardware: Hardware) -> int:
+        return hardware.wide_score_batch
+
     def input_parameters(self) -> list[nn.Parameter]:
         return [*self.reduce.parameters(), *self.reduce_support.parameters()]
 
-    def calibrate(self, batches: Iterator[Inputs], words: dict[str, Tensor]) -> None:
-        for inputs in batches if self.settings.standardise else ():
+    def calibrate(self, episodes: Iterator[Inputs], words: dict[str, Tensor]) -> None:
+        if not self.settings.standardise:
+            return
+        for inputs in islice(episodes, CALIBRATION_EPISODES):
             for level, layer in self.standardise.items():
                 assert isinstance(layer, Standardise)
                 layer.observe(inputs.query[f"resnet.{level}"])

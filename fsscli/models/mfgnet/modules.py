@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fsscli.devices import hardware
 from fsscli.models.ops import convolve, joined_linear, masked_mean
 
 MAP_GAIN = 10
@@ -43,8 +44,11 @@ class Separable(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         padded = F.pad(x, (0, 0, self.rate, self.rate))  # oneDNN is ten times slower if it pads wide rows itself
-        with torch.autocast("cpu", enabled=False):  # oneDNN's bfloat16 gradient of a dilated depthwise kernel is wrong
-            spread = convolve(self.spread, padded.float() if x.is_cpu else padded)
+        if hardware(x.device).differentiates_dilation_in_bfloat16:
+            spread = convolve(self.spread, padded)
+        else:
+            with torch.autocast(x.device.type, enabled=False):
+                spread = convolve(self.spread, padded.float())
         return self.mix(spread).relu_()
 
 

@@ -1,5 +1,7 @@
 """MTGNet: three priors from CLIP guide HDMNet's decoder."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -20,9 +22,6 @@ def _decoder_features(recipe: Recipe) -> tuple[str, ...]:
 
 
 class Mtgnet(Architecture):
-    rescorable = ("mtgnet.tau", "mtgnet.text=single", "mtgnet.text=multi")
-    prior_names = ("text-init", "glb", "acc", "visual-init", "visual")
-
     def __init__(self, recipe: Recipe, channels: dict[str, int]) -> None:
         super().__init__(recipe, channels)
         self.settings = settings = recipe.mtgnet
@@ -39,6 +38,14 @@ class Mtgnet(Architecture):
     @staticmethod
     def text_mode(recipe: Recipe) -> str:
         return recipe.mtgnet.text if recipe.mtgnet.mtpr or recipe.mtgnet.taff else "none"
+
+    @staticmethod
+    def can_rescore(key: str, value: Any) -> bool:
+        return key == "mtgnet.tau" or (key == "mtgnet.text" and value != "none")
+
+    @staticmethod
+    def prior_names() -> tuple[str, ...]:
+        return "text-init", "glb", "acc", "visual-init", "visual"
 
     def input_parameters(self) -> list[nn.Parameter]:
         return [*self.decoder.reduce.parameters(), *self.decoder.merge.parameters()]

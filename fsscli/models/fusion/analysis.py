@@ -9,7 +9,7 @@ from fsscli.models.encoders.base import Features
 AFFINITY_SHARPNESS = 10
 WORD_SHARPNESS = 100  # CLIP's own
 MARGIN_SHARPNESS = 50
-QUERY_ONLY = ("shapes", "affinity", "colour", "clip.dense", "clip.attention")
+QUERY_ONLY = ("detail", "affinity", "colour", "clip.dense", "clip.attention")
 
 
 class Compact(nn.Module):
@@ -78,8 +78,8 @@ def on_grid(maps: Tensor, grid: tuple[int, ...]) -> Tensor:
     return F.interpolate(maps.permute(0, 3, 1, 2), grid, mode="bilinear").flatten(2).mT
 
 
-def describe(features: Features, tokens: Tensor, shapes: Tensor, vocabulary: Tensor, scenery: int) -> Features:
-    """``tokens`` and ``shapes`` are DINOv2's last and middle block, whitened: [B, h, w, C].
+def analyse(features: Features, tokens: Tensor, detail: Tensor, vocabulary: Tensor, scenery: int) -> Features:
+    """``tokens`` and ``detail`` are DINOv2's last and middle block, whitened: [B, h, w, C].
 
     ``vocabulary`` [V, d] starts with ``scenery`` words for what is seldom an object.
     """
@@ -92,7 +92,7 @@ def describe(features: Features, tokens: Tensor, shapes: Tensor, vocabulary: Ten
     return {
         "tokens": tokens,
         # What like cells share says which class they are. What is left says where their edges lie.
-        "shapes": shapes - (affinity @ shapes.flatten(1, 2)).view_as(shapes),
+        "detail": detail - (affinity @ detail.flatten(1, 2)).view_as(detail),
         "affinity": affinity,
         "moment": flat.mT @ flat / flat.shape[1],
         "pooled": pooled,
