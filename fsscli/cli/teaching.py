@@ -1,0 +1,155 @@
+"""The options that give a model its examples, shared by predict, teach and label."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+from typer import Context, Option
+from typer.core import TyperCommand
+
+from fsscli.cli import options as o
+from fsscli.errors import FssError
+
+if TYPE_CHECKING:
+    from fsscli.segmenter.segmenter import Segmenter
+
+ORDERED = ("--support", "--mask", "--box")
+
+
+class InOrder(TyperCommand):
+    """Remembers in which order supports, masks and boxes were given, since that pairs them."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.meta["order"] = [flag for word in args if (flag := word.partition("=")[0]) in ORDERED]
+        return super().parse_args(ctx, args)
+
+
+class Outline(NamedTuple):
+    """One --mask or --box, with what belongs to it."""
+
+    image: Path
+    mask: Path | None
+    box: list[float] | None
+    name: str | None
+    mask_value: str | None
+
+
+def _owners(order: list[str]) -> list[int]:
+    """The number of each mask's or box's support: one each in order, or else the support before it."""
+    supports = order.count("--support")
+    outlines = len(order) - supports
+    if outlines == supports:
+        return list(range(supports))
+    owners = [order[:place].count("--support") - 1 for place, flag in enumerate(order) if flag != "--support"]
+    if set(owners) != set(range(supports)):
+        raise FssError(
+            f"There are {supports} --support and {outlines} --mask or --box. Follow each support with its own."
+        )
+    return owners
+
+
+def _spread(flag: str, values: list[str] | None, owners: list[int]) -> list[str | None]:
+    """A value for each mask or box, from one for all, one for each support, or one for each of them."""
+    if not values or len(values) == 1:
+        return [values[0] if values else None for _ in owners]
+    if len(values) == len(owners):
+        return list(values)
+    if len(values) == len(set(owners)):
+        return [values[owner] for owner in owners]
+    raise FssError(f"There are {len(values)} {flag} for {len(set(owners))} --support. Give one for all, or one each.")
+
+
+def _box(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.strip("[]() ").replace(",", " ").split()]
+    except ValueError:
+        raise FssError(f"--box {text}: write left,top,right,bottom in pixels, such as 40,25,310,280.") from None
+
+
+@dataclass
+class Teaching:
+    """Each field is an option of the commands that are marked ``with_teaching``."""
+
+    context: Context
+    support: Annotated[list[Path] | None, Option(help="An example image. Repeatable.")] = None
+    mask: Annotated[list[Path] | None, Option(help="The mask of each --support, in order.")] = None
+    box: Annotated[list[str] | None, Option(metavar="L,T,R,B", help="A box in pixels, in place of a mask.")] = None
+    name: Annotated[list[str] | None, Option(help="The class: one for all supports, or one for each.")] = None
+    mask_value: Annotated[list[str] | None, Option(help="The label or colour to take from a mask of many.")] = None
+    negative: Annotated[list[Path] | None, Option(help="An image that shows none of the classes. Repeatable.")] = None
+    examples: Annotated[Path | None, Option(help="A labelled set: masks, VOC, COCO, YOLO or LabelMe.")] = None
+    classes: Annotated[list[str] | None, Option("--class", help="Take only this class of --examples.")] = None
+    shots: Annotated[int, Option(min=1, max=100, help="The most examples of a class to take from --examples.")] = 10
+    weights: Annotated[str, Option(help="Shipped weights, or a run folder.")] = "fusion-general"
+    fold: Annotated[int | None, Option(help="The fold of --weights, if they have several.")] = None
+    no_text: o.NoText = False
+    sets: o.Sets = None
+    device: o.Device = "auto"
+
+    def __post_init__(self) -> None:
+        if (self.name and not self.support) or (self.classes and not self.examples):
+            raise FssError("--name names a --support, and --class picks from --examples. Use the other one.")
+        self.outlines = self._outlines()
+
+    @property
+    def given(self) -> bool:
+        """Whether the options teach any class."""
+        return bool(self.support or self.examples)
+
+    def _outlines(self) -> list[Outline]:
+        order = self.context.meta["order"]
+        owners = _owners(order)
+        if not self.support:
+            return []
+        flags = [flag for flag in order if flag != "--support"]
+        names, values = _spread("--name", self.name, owners), _spread("--mask-value", self.mask_value, owners)
+        masks, boxes = iter(self.mask or []), map(_box, self.box or [])
+        outlines = []
+        for flag, owner, name, value in zip(flags, owners, names, values, strict=True):
+            mask, box = (next(masks), None) if flag == "--mask" else (None, next(boxes))
+            outlines.append(Outline(self.support[owner], mask, box, name, value))
+        return outlines
+
+    def segmenter(self) -> "Segmenter":
+        """The model, with every example that was given. This imports torch."""
+        from fsscli.cli.console import ConsoleReporter
+        from fsscli.devices import keep_freed_memory
+        from fsscli.segmenter.segmenter import Segmenter
+
+        keep_freed_memory()
+        segmenter = Segmenter.load(
+            self.weights,
+            fold=self.fold,
+            device=self.device,
+            text=not self.no_text,
+            settings=o.overrides(self.sets),
+            reporter=ConsoleReporter(),
+        )
+        if self.examples:
+            segmenter.add_examples(self.examples, self.classes or (), self.shots)
+        for image, mask, box, name, value in self.outlines:
+            segmenter.add_example(image, mask, box=box, name=name, mask_value=value)
+        for image in self.negative or []:
+            segmenter.add_negative(image)
+        return segmenter
+
+
+def with_teaching(command: Callable[..., None]) -> Callable[..., None]:
+    """Give ``command`` the options of ``Teaching`` as its parameter ``teaching``. Register it with ``cls=InOrder``."""
+    shared = inspect.signature(Teaching).parameters
+    parameters = []
+    for own in inspect.signature(command).parameters.values():
+        spliced = shared.values() if own.name == "teaching" else [own]
+        parameters += [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in spliced]
+
+    @wraps(command)
+    def run(**options: Any) -> None:
+        teaching = Teaching(**{name: options.pop(name) for name in shared})
+        command(teaching=teaching, **options)
+
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
