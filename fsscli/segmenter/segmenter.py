@@ -25,11 +25,13 @@ from fsscli.formats.classes import UNNAMED
 from fsscli.formats.detect import find_reader
 from fsscli.formats.files import file_digest
 from fsscli.formats.images import Picture, describe, read_photo
-from fsscli.formats.masks import box_mask, read_mask
+from fsscli.formats.masks import Labels, box_mask, read_mask
 from fsscli.models.base import Inputs
 from fsscli.models.encoders.base import Features, ImageEncoder
 from fsscli.progress import Reporter
 from fsscli.segmenter.decision import Prediction, decide
+from fsscli.segmenter.draft import Draft
+from fsscli.segmenter.drafter import Drafter, Scene
 from fsscli.segmenter.encoding import encode, entries
 from fsscli.segmenter.logits import model_inputs
 from fsscli.segmenter.supports import Example, Group, Pixels, Supports
@@ -74,6 +76,7 @@ class Segmenter:
         self._backbones = {name: backbone(name, self.recipe) for name in self._needs}
         self._supports = Supports(next(iter(self._backbones.values())).settings.size)
         self._encoded: dict[tuple[str, bool], Features] = {}
+        self.drafter = Drafter(self)
 
     @classmethod
     def load(
@@ -160,6 +163,10 @@ class Segmenter:
         stream = map(self.read, images)
         while photos := list(islice(stream, self.batch_size)):
             yield from self.predict_photos(photos, absence)
+
+    def draft(self, image: Picture | Scene, labels: Labels | None = None) -> Draft:
+        """A mask to correct by clicks and then accept. It begins as ``labels``, or else as the prediction."""
+        return self.drafter.open(image, labels)
 
     @property
     def batch_size(self) -> int:
