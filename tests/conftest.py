@@ -64,7 +64,7 @@ _LEARNING = {
 }
 LEARNING = {
     "mtgnet": _LEARNING | {"train__lr": 1e-3, "mtgnet__feature_dropout": 0},
-    "mfgnet": _LEARNING | {"train__input_lr": 3e-3},
+    "mfgnet": _LEARNING | {"train__input_lr": 3e-3, "mfgnet__feature_dropout": 0, "resnet__size": 129},
 }
 LEARNING["fusion"] = {"train__max_episodes": 240}
 PALETTE = np.random.RandomState(0).randint(0, 256, 768).tolist()

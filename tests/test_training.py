@@ -1,22 +1,29 @@
 """Training: determinism, resuming, and what it may see."""
 
+import copy
 import json
 import signal
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from conftest import save_mask, tiny_recipe, trained
+from conftest import save_mask, tiny_recipe, trained, untrained
 from torch.testing import assert_close
 
+from fsscli.config.settings import Recipe, TrainSettings
 from fsscli.errors import FssError
 from fsscli.experiments.evaluate import Evaluation
 from fsscli.experiments.experiment import Experiment
 from fsscli.experiments.session import Session
 from fsscli.experiments.train import Training
 from fsscli.formats.masks import read_labels
+from fsscli.models.base import Inputs
 from fsscli.models.registry import ARCHITECTURES
-from fsscli.training.optimiser import Optimiser
+from fsscli.store.runs import Run
+from fsscli.training.loop import Loop
+from fsscli.training.optimiser import Optimiser, Part
 
 
 def training(session, arch="mtgnet", fold=0, **changes):
@@ -44,7 +51,51 @@ def test_a_model_learns(session, voc_template, arch):
     losses = [line["loss"] for line in run.metrics()]
     assert np.mean(losses[-15:]) < 0.8 * np.mean(losses[:5])
     # Random encoders do not generalise, so these are base classes. Marking every pixel scores 13.
-    assert Evaluation(Experiment(session, run.recipe), 1, run).score().scores.miou > 20
+    evaluation = Evaluation(Experiment(session, run.recipe), 1, run)
+    assert evaluation.score().scores.miou > {"mtgnet": 60, "mfgnet": 45, "fusion": 60}[arch]
+    # It must have learnt to follow the supports, not to mark any block.
+    batches = evaluation.batches
+    evaluation.batches = lambda episodes: (
+        (batch, replace(inputs, support_masks=~inputs.support_masks)) for batch, inputs in batches(episodes)
+    )
+    assert evaluation.score().scores.miou < 25
+
+
+def generated_batches(arch):
+    """An untrained model, and two batches of different sizes that come from no data set."""
+    model, pair = untrained(Recipe(arch=arch), 1, 1)
+    single = Inputs(
+        {name: values[:1] for name, values in pair.query.items()},
+        {name: values[:1] for name, values in pair.support.items()},
+        pair.support_masks[:1],
+        pair.text[:1],
+    )
+    return model, [[Part.whole(inputs, inputs.support_masks[:, 0].to(torch.uint8))] for inputs in (pair, single)]
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_the_loop_takes_any_batches_and_goes_on_from_any_weights(arch):
+    model, batches = generated_batches(arch)
+    fresh, settings = copy.deepcopy(model), TrainSettings(lr=3e-3, precision="float32")
+    first = Loop(model, settings, 12).train(batches * 6)
+    assert Loop(fresh, settings, 1).train(batches) == first[:1]
+    assert Loop(model, settings, 1).train(batches)[0] < 0.97 * first[0]  # the same batch and the same dropout
+    assert list(Path().iterdir()) == []
+    with pytest.raises(ValueError, match="after step 2 of 3"):
+        Loop(model, settings, 3).train(batches)
+
+
+def test_the_loop_resumes_in_a_folder_that_has_no_fold(tmp_path):
+    model, batches = generated_batches("fusion")
+    settings, run = TrainSettings(precision="float32"), Run(tmp_path / "run")
+    run.create(Recipe(arch="fusion"), {"id": "generated"})
+    whole = copy.deepcopy(model)
+    losses = Loop(whole, settings, 4).train(batches * 2)
+    with pytest.raises(ValueError, match="after step 2"):
+        Loop(copy.deepcopy(model), settings, 4, run, checkpoint_seconds=0).train(batches)
+    assert Loop(model, settings, 4, run).train(batches) == losses[2:]
+    assert [line["loss"] for line in run.metrics()] == losses
+    assert_close(weights(run), dict(whole.state_dict()), atol=0, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,12 @@
-"""The training loop of every architecture."""
+"""Training on one fold: its run folder, and its episodes as batches for the loop."""
 
-import json
 import math
-import signal
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
-
-import torch
-from torch import Tensor
 
 from fsscli import __version__
 from fsscli.data.episodes import Episode, View, episode_stream, varied
@@ -20,11 +14,11 @@ from fsscli.data.views import PLAIN_VIEWS
 from fsscli.errors import FssError
 from fsscli.experiments.batches import views_of
 from fsscli.experiments.experiment import Experiment
-from fsscli.store.files import digest_of, write_text
+from fsscli.models.base import Architecture
+from fsscli.store.files import digest_of
 from fsscli.store.runs import Run
-from fsscli.training.optimiser import Optimiser
-
-LOG_STEPS = 20  # losses leave the device only this often
+from fsscli.training.loop import Loop
+from fsscli.training.optimiser import Part
 
 
 @dataclass(frozen=True)
@@ -94,24 +88,18 @@ class Training:
             experiment.prepare(self._views())
             experiment.release_encoders()
             model = experiment.new_model(chain.from_iterable(self.batches()))
-            optimiser = Optimiser(model, self.settings, self.steps, session.device, session.group)
-            first = self._resume(optimiser) if run.resume_state.is_file() else 0
-            if session.group.leads:
-                if first == 0:
-                    self._start(model.channels)
-                write_text(run.log, "".join(json.dumps(line) + "\n" for line in run.metrics()[:first]))
-            writer = (
-                stack.enter_context(writer_class(run.folder / "tensorboard", purge_step=first + 1))
-                if writer_class
-                else None
-            )
-            started = time.perf_counter()
-            self._loop(optimiser, first, writer)
-            seconds = time.perf_counter() - started
-            if session.group.leads:
-                run.save(run.weights, optimiser.model.state_dict(), {"step": self.steps})
-                run.resume_state.unlink(missing_ok=True)
-        return Trained(run, (self.steps - first) * self.settings.batch_size, seconds)
+            if session.group.leads and not run.resume_state.is_file():
+                self._start(model.channels)
+            interval = experiment.recipe.runtime.checkpoint_seconds
+            loop = Loop(model, self.settings, self.steps, run, session.group, interval)
+            if loop.done:
+                session.reporter.note(f"Resuming fold {self.fold} at step {loop.done} of {self.steps}.")
+            board = None
+            if writer_class:
+                board = stack.enter_context(writer_class(run.folder / "tensorboard", purge_step=loop.done + 1))
+            title, started = f"Training {experiment.recipe.arch}, fold {self.fold}", time.perf_counter()
+            losses = loop.train(self._parts(model, loop.done), session.reporter, title, board)
+            return Trained(run, len(losses) * self.settings.batch_size, time.perf_counter() - started)
 
     def _start(self, channels: dict[str, int]) -> None:
         dataset = self.experiment.dataset
@@ -126,59 +114,21 @@ class Training:
         }
         self.run.create(self.experiment.recipe, facts | self.inputs)
 
-    def _resume(self, optimiser: Optimiser) -> int:
-        tensors, header = self.run.load(self.run.resume_state)
-        optimiser.restore(tensors, header["scaler"])
-        self.experiment.session.reporter.note(f"Resuming fold {self.fold} at step {header['step']} of {self.steps}.")
-        return int(header["step"])
+    def _parts(self, model: Architecture, first_step: int) -> Iterator[Iterator[Part]]:
+        """For each step, this process's episodes in parts of at most ``runtime.micro_batch``. They load on demand."""
+        size = self.settings.batch_size
+        own, most = self.experiment.session.group.span(size), self.experiment.recipe.runtime.micro_batch or size
+        spans = [own[start : start + most] for start in range(0, len(own), most)]
+        groups = (batch[rows.start : rows.stop] for batch in self.batches(first_step) for rows in spans)
+        loaded = self.experiment.batches(groups, model)
 
-    def _loop(self, optimiser: Optimiser, first: int, writer: Any) -> None:
-        size, interval = self.settings.batch_size, self.experiment.recipe.runtime.checkpoint_seconds
-        title = f"Training {self.experiment.recipe.arch}, fold {self.fold}"
-        pending: list[tuple[int, Tensor, float]] = []
-        saved = time.monotonic()
-        group = self.experiment.session.group
-        own, most = group.span(size), self.experiment.recipe.runtime.micro_batch or size
-        parts = [own[start : start + most] for start in range(0, len(own), most)]
-        groups = (batch[rows.start : rows.stop] for batch in self.batches(first) for rows in parts)
-        loaded = self.experiment.batches(groups, optimiser.model)
-        with (
-            self.experiment.session.reporter.track(title, self.steps * size, first * size) as advance,
-            _signals_held() as signals,
-        ):
-            for step in range(first + 1, self.steps + 1):
-                pairs = zip(parts, loaded, strict=False)
-                taken = ((rows, batch.inputs, batch.targets) for rows, batch in pairs if batch.targets is not None)
-                pending.append((step, optimiser.step(step - 1, taken), optimiser.rate))
-                advance(size)
-                due = group.any(bool(signals) or time.monotonic() - saved >= interval)
-                if due or step == self.steps or len(pending) >= LOG_STEPS:
-                    self._log(pending, optimiser, writer)
-                    pending.clear()
-                if due:
-                    if group.leads:
-                        tensors, scaler = optimiser.state()
-                        self.run.save(self.run.resume_state, tensors, {"step": step, "scaler": scaler})
-                    saved = time.monotonic()
-                    if group.any(bool(signals)):
-                        raise KeyboardInterrupt  # even if the signal's own handler lets it pass
+        def one_step() -> Iterator[Part]:
+            for rows in spans:
+                batch = next(loaded)
+                assert batch.targets is not None
+                yield Part(batch.inputs, batch.targets, rows, size)
 
-    def _log(self, pending: list[tuple[int, Tensor, float]], optimiser: Optimiser, writer: Any) -> None:
-        """Record these steps, or stop before anything that is not finite can be saved."""
-        losses = optimiser.group.sum(torch.stack([loss for _, loss, _ in pending])).tolist()
-        if not math.isfinite(sum(losses) + torch.nn.utils.get_total_norm(optimiser.model.parameters()).item()):
-            kept = f" The last good checkpoint is {self.run.resume_state}." if self.run.resume_state.is_file() else ""
-            raise FssError(
-                f"The loss or the weights stopped being finite by step {pending[-1][0]}. Lower train.lr.{kept}"
-            )
-        if not optimiser.group.leads:
-            return
-        with self.run.log.open("a", encoding="utf-8") as log:
-            for (step, _, rate), loss in zip(pending, losses, strict=True):
-                line = {"step": step, "episodes": step * self.settings.batch_size, "loss": loss, "lr": rate}
-                log.write(json.dumps(line) + "\n")
-                for name in ("loss", "lr") if writer else ():
-                    writer.add_scalar(name, line[name], step)
+        return (one_step() for _ in range(first_step, self.steps))
 
 
 def _tensorboard_writer() -> Any:
@@ -187,19 +137,3 @@ def _tensorboard_writer() -> Any:
     except ImportError as error:
         raise FssError("--tensorboard needs TensorBoard. Run: pip install tensorboard") from error
     return SummaryWriter
-
-
-@contextmanager
-def _signals_held() -> Iterator[list[int]]:
-    """Collect Ctrl-C and SIGTERM, so that a step can end and be saved; deliver the first on leaving."""
-    received: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    heeded = [number for number in numbers if signal.getsignal(number) not in (signal.SIG_IGN, None)]
-    handlers = {number: signal.signal(number, lambda number, _: received.append(number)) for number in heeded}
-    try:
-        yield received
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        if received:
-            signal.raise_signal(received[0])

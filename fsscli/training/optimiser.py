@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,6 +14,19 @@ from fsscli.models.base import Architecture, Inputs
 from fsscli.models.chance import batch_part
 from fsscli.training.group import ProcessGroup
 from fsscli.training.muon import Muon
+
+
+class Part(NamedTuple):
+    """Some of a batch's episodes, for one forward pass."""
+
+    inputs: Inputs
+    targets: Tensor  # [B, S, S] uint8: 0 background, 1 object, 255 ignored
+    rows: range  # their places in the batch
+    batch_size: int  # of all parts and processes together
+
+    @staticmethod
+    def whole(inputs: Inputs, targets: Tensor) -> "Part":
+        return Part(inputs, targets, range(len(targets)), len(targets))
 
 
 def rate_factor(step: int, steps: int, settings: TrainSettings) -> float:
@@ -48,13 +61,13 @@ class Optimiser:
         """The learning rate of the last step, as the optimiser itself holds it."""
         return float(self.rule.param_groups[0]["lr"])
 
-    def step(self, number: int, parts: Iterable[tuple[range, Inputs, Tensor]]) -> Tensor:
+    def step(self, number: int, parts: Iterable[Part]) -> Tensor:
         """Take step ``number`` on these parts of its batch, and return their share of its loss."""
         for group, rate in zip(self.rule.param_groups, self.rates, strict=False):
             group["lr"] = rate * rate_factor(number, self.steps, self.settings)
         self.rule.zero_grad()
-        size, total = self.settings.batch_size, torch.zeros((), device=self.device)
-        for rows, inputs, targets in parts:
+        total = torch.zeros((), device=self.device)
+        for inputs, targets, rows, size in parts:
             self.generator.manual_seed(hash((self.settings.seed, number)) % 2**63)  # a resumed run drops the same units
             last = rows.stop == self.group.span(size).stop
             with nullcontext() if last or self.parallel is None else self.parallel.no_sync():
