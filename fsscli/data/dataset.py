@@ -1,6 +1,7 @@
 """A labelled data set, whatever format it came in."""
 
 import hashlib
+import math
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,18 @@ from numpy.typing import NDArray
 
 from fsscli.formats.listing import CUSTOM
 from fsscli.formats.masks import Labels
+
+
+class Benchmark(NamedTuple):
+    name: str
+    sizes: dict[str, tuple[int, float]]  # by split, the least and the most images
+
+
+BENCHMARKS = {
+    "pascal": Benchmark("PASCAL-5i", {"train": (5953, math.inf), "val": (1449, 1449)}),
+    # Of 2014. Lists without the images that have no annotation are as good as the whole download.
+    "coco": Benchmark("COCO-20i", {"train": (82_081, 82_783), "val": (40_137, 40_504)}),
+}
 
 
 class Sample(NamedTuple):
@@ -83,18 +96,22 @@ class Dataset:
             return f"the built-in shapes set ({counts})"
         if self.kind == CUSTOM:
             return f"{self.root.name} ({counts})"
-        benchmark = {"pascal": "PASCAL-5i", "coco": "COCO-20i"}[self.kind]
-        return (
-            f"{benchmark} ({counts})"
-            if self.complete
-            else f"{self.root.name} ({counts}; not the {benchmark} benchmark)"
-        )
+        benchmark = BENCHMARKS[self.kind].name
+        if self.complete:
+            return f"{benchmark} ({counts})"
+        if self.is_complete("val"):
+            return f"the whole {benchmark} test set ({counts}; not its whole training set)"
+        if self.is_complete("train"):
+            return f"{self.root.name} ({counts}; the whole {benchmark} training set, but not its test set)"
+        return f"{self.root.name} ({counts}; not the {benchmark} benchmark)"
+
+    def is_complete(self, split: str) -> bool:
+        """Whether the split has the size behind the published tables."""
+        if self.kind not in BENCHMARKS:
+            return False
+        least, most = BENCHMARKS[self.kind].sizes[split]
+        return least <= int(self.in_split(split).sum()) <= most
 
     @property
     def complete(self) -> bool:
-        """Whether the splits have the sizes behind the published tables."""
-        train, val = (int(self.in_split(split).sum()) for split in ("train", "val"))
-        if self.kind == "pascal":
-            return val == 1449 and train >= 5953
-        # Lists without the images that have no annotation are as good as the whole download.
-        return self.kind == "coco" and 40_137 <= val <= 40_504 and 82_081 <= train <= 82_783
+        return self.is_complete("train") and self.is_complete("val")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fsscli.config.settings import DataSettings, Recipe
-from fsscli.data.dataset import Dataset
+from fsscli.data.dataset import BENCHMARKS, Dataset
 from fsscli.data.folds import FOLDS, all_pools, episode_pools, novel_labels
 from fsscli.errors import FssError
 from fsscli.experiments.session import Session
@@ -19,6 +19,7 @@ class Findings:
     data: str
     fingerprint: str
     complete: bool
+    complete_splits: dict[str, bool]
     verdict: str
     classes: list[dict[str, Any]]
     folds: list[dict[str, Any]]
@@ -26,21 +27,36 @@ class Findings:
     problems: list[str]
 
 
-def _verdict(dataset: Dataset) -> str:
-    if dataset.kind not in PUBLISHED_QUERIES:
-        return "This is not a published benchmark."
-    if not dataset.complete:
-        sizes = (
-            "1,449 val and at least 5,953 train" if dataset.kind == "pascal" else "40,137 val and 82,081 train (2014)"
+def _val_verdict(dataset: Dataset) -> str:
+    benchmark, count = BENCHMARKS[dataset.kind], int(dataset.in_split("val").sum())
+    if not dataset.is_complete("val"):
+        return (
+            f"The val split has {count:,} images, and {benchmark.name} tests on {benchmark.sizes['val'][0]:,}. "
+            "Scores on it are not comparable with published ones."
         )
-        return f"This is not the complete benchmark, which has {sizes} labelled images. Scores are not comparable."
     found = [len(all_pools(dataset, fold, "val", DataSettings()).queries) for fold in FOLDS]
     published = PUBLISHED_QUERIES[dataset.kind]
     match = "match the published lists" if found == published else f"are {found}; the published lists have {published}"
-    verdict = f"This is the complete benchmark. Its folds' numbers of test images {match}."
-    if dataset.kind == "pascal" and dataset.in_split("train").sum() > 5953:
-        verdict += " It has more than the usual 5,953 train images; SBD's train_noval.txt would select those."
-    return verdict
+    return f"The val split is the whole {benchmark.name} test set. Its folds' numbers of test images {match}."
+
+
+def _train_verdict(dataset: Dataset) -> str:
+    benchmark, count = BENCHMARKS[dataset.kind], int(dataset.in_split("train").sum())
+    usual = benchmark.sizes["train"][0]
+    if not dataset.is_complete("train"):
+        return (
+            f"The train split has {count:,} images, and {benchmark.name} trains on {usual:,}. "
+            "Say so beside the scores of a model that is trained on it."
+        )
+    if dataset.kind == "pascal" and count > usual:
+        return f"The train split has more than the usual {usual:,} images; SBD's train_noval.txt would select those."
+    return f"The train split is the whole {benchmark.name} training set."
+
+
+def _verdict(dataset: Dataset) -> str:
+    if dataset.kind not in BENCHMARKS:
+        return "This is not a published benchmark."
+    return f"{_val_verdict(dataset)} {_train_verdict(dataset)}"
 
 
 def check_dataset(session: Session, recipe: Recipe) -> Findings:
@@ -73,12 +89,19 @@ def check_dataset(session: Session, recipe: Recipe) -> Findings:
             except FssError as error:
                 (notes if dataset.kind == CUSTOM else problems).append(str(error))  # it may be meant for predict
             else:
-                notes += [f"Fold {fold} leaves out of {shots}-shot {split} episodes: {', '.join(left_out)}."] * bool(
-                    left_out
-                )
+                if left_out:
+                    notes.append(f"Fold {fold} leaves out of {shots}-shot {split} episodes: {', '.join(left_out)}.")
     splits = [{sample.digest for sample in dataset.samples if sample.split == split} for split in ("train", "val")]
     if shared := len(splits[0] & splits[1]):
         notes.append(f"{shared} val images have an identical copy in train.")
     return Findings(
-        dataset.title, dataset.fingerprint, dataset.complete, _verdict(dataset), classes, folds, notes, problems
+        data=dataset.title,
+        fingerprint=dataset.fingerprint,
+        complete=dataset.complete,
+        complete_splits={split: dataset.is_complete(split) for split in ("train", "val")},
+        verdict=_verdict(dataset),
+        classes=classes,
+        folds=folds,
+        notes=notes,
+        problems=problems,
     )
