@@ -3,6 +3,7 @@
 import base64
 import csv
 import io
+import re
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -29,10 +30,21 @@ class Elements(HTMLParser):
         self.text += data
 
 
+def squeezed(text):
+    return re.sub(" +", " ", text)
+
+
+def test_names_that_look_like_numbers_are_not_reformatted():
+    table = Table("Title", ["1e3", "score"], [["007", 2.0], ["1e-4", 3], ["0.50", None]])
+    assert squeezed(table.markdown()).splitlines()[4:] == ["| 007 | 2.0 |", "| 1e-4 | 3 |", "| 0.50 | |"]
+    assert "\\begin{tabular}{lr}\n\\toprule\n 1e3 & score \\\\\n\\midrule\n 007 & 2.0 \\\\" in squeezed(table.latex())
+    assert r"\begin{tabular}{rr}" in Table("Empty", ["a", "b"], []).latex()
+
+
 def test_names_stay_text(capsys):
     assert list(csv.reader(io.StringIO(TABLE.csv())))[1] == [f"'{NAME}", "-1.25"]
-    assert r"| =\<b\>a\|b\</b\> \[red\]\\x \& 5% \$\_{\$ \[2J | -1.2 |" in TABLE.markdown()
-    assert r"{[}red{]}\textbackslash{}x \& 5\% \$\_\{\$ {[}2J & -1.2 \\" in TABLE.latex()
+    assert r"| =\<b\>a\|b\</b\> \[red\]\\x \& 5% \$\_{\$ \[2J | -1.2 |" in squeezed(TABLE.markdown())
+    assert r"{[}red{]}\textbackslash{}x \& 5\% \$\_\{\$ {[}2J & -1.2 \\" in squeezed(TABLE.latex())
     assert "b" not in [tag for tag, _ in Elements(TABLE.html()).tags]
     print_table(TABLE)
     assert capsys.readouterr().out.count(NAME.replace("\x1b", " ")) == 2

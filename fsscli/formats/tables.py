@@ -4,13 +4,14 @@ import csv
 import html
 import io
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from tabulate import LATEX_ESCAPE_RULES, tabulate
+
 Value = str | int | float | None
-LATEX = {
-    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}",
-    ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$",
-} | {mark: f"\\{mark}" for mark in "&%$#_{}"}  # fmt: skip
+# What tabulate does not escape. At the start of a row, a bracket or a star would belong to the line break before it.
+LATEX_EXTRAS = str.maketrans({"|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$"})
 
 
 def printable(text: str) -> str:
@@ -36,13 +37,16 @@ class Table:
     def numeric(self, column: int) -> bool:
         return not any(isinstance(row[column], str) for row in self.rows)
 
+    def _laid_out(self, style: str, text: Callable[[Value], str]) -> str:
+        head, *body = ([text(value) for value in line] for line in self.lines)
+        sides = ["right" if self.numeric(column) else "left" for column in range(len(head))]
+        return tabulate(body or [[""] * len(head)], head, style, disable_numparse=True, colalign=sides)
+
     def markdown(self) -> str:
         def text(value: Value) -> str:
             return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", show(value))
 
-        rule = "|" + "".join("--:|" if self.numeric(column) else "---|" for column in range(len(self.columns)))
-        head, *body = (f"| {' | '.join(map(text, row))} |" for row in self.lines)
-        return "\n\n".join([f"## {text(self.title)}", "\n".join([head, rule, *body]), *map(text, self.notes)]) + "\n"
+        return "\n\n".join([f"## {text(self.title)}", self._laid_out("pipe", text), *map(text, self.notes)]) + "\n"
 
     def csv(self) -> str:
         def field(value: Value) -> Value:
@@ -56,16 +60,9 @@ class Table:
 
     def latex(self) -> str:
         """Needs the booktabs package."""
-
-        def text(value: Value) -> str:
-            return "".join(LATEX.get(character, character) for character in show(value))
-
-        head, *body = (" & ".join(map(text, row)) + r" \\" for row in self.lines)
-        alignment = "".join("r" if self.numeric(column) else "l" for column in range(len(self.columns)))
-        caption = text(" ".join([f"{self.title}.", *self.notes]))
-        lines = [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}", rf"\begin{{tabular}}{{{alignment}}}"]
-        lines += [r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", r"\end{table}"]
-        return "\n".join(lines) + "\n"
+        caption = printable(" ".join([f"{self.title}.", *self.notes])).translate(str.maketrans(LATEX_ESCAPE_RULES))
+        lines = [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}", self._laid_out("latex_booktabs", show)]
+        return "\n".join([*lines, r"\end{table}", ""]).translate(LATEX_EXTRAS)
 
     def html(self) -> str:
         def line(row: list[Value], tag: str) -> str:
