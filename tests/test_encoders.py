@@ -23,10 +23,11 @@ from fsscli.models.encoders.base import IMAGENET, normalise
 from fsscli.models.encoders.dino import DinoEncoder
 from fsscli.models.encoders.linear import FloatLinear, Int8Linear
 from fsscli.store.codec import pack, unpack
-from fsscli.store.weights import Clip, ResNet
+from fsscli.store.weights import Clip, Dino, ResNet
 
 CPU = torch.device("cpu")
 TINY = {"model": str(TINY_CLIP), "weights": "random", "size": 32, "attention_blocks": 2, "mid_block": 2}
+DINO_OPTIONS = [{}, {"reg_tokens": 4, "no_embed_class": True, "init_values": 0.3}]
 needs_int8 = pytest.mark.skipif(not hardware(CPU).has_int8, reason="int8 needs an x86 processor")
 
 
@@ -55,6 +56,14 @@ def library_tokens(network, images):
 
 def least_cosine(a, b):
     return min(F.cosine_similarity(a[name], b[name], dim=-1).mean() for name in a)
+
+
+def tiny_dino(options):
+    torch.manual_seed(0)
+    network = timm.create_model("test_vit", **options).eval()
+    for parameter in network.parameters():
+        parameter += 0.05 * torch.randn_like(parameter)
+    return network
 
 
 @pytest.mark.parametrize("quick_gelu", [True, False])
@@ -148,17 +157,36 @@ def test_openai_weights_need_quickgelu():
         Clip(ClipSettings(model="ViT-B-16")).hub_repository()
 
 
-@pytest.mark.parametrize("options", [{}, {"reg_tokens": 4, "no_embed_class": True, "init_values": 0.3}])
+@pytest.mark.parametrize("options", DINO_OPTIONS)
 def test_dino_matches_timm_at_another_size(options):
-    torch.manual_seed(0)
-    network, images = timm.create_model("test_vit", **options).eval(), noise(96)
-    for parameter in network.parameters():
-        parameter += 0.05 * torch.randn_like(parameter)
+    network, images = tiny_dino(options), noise(96)
     expected = network.forward_intermediates(normalise(images, *IMAGENET), [1, 5], norm=True, intermediates_only=True)
     found = DinoEncoder(network, DinoSettings(size=96, blocks=(2, 6)), torch.device("cpu"), torch.float32)(images)
     for name, tokens in zip(("block2", "block6"), expected, strict=True):
         assert_close(found[name], F.normalize(tokens.permute(0, 2, 3, 1), dim=-1), atol=1e-4, rtol=0)
     assert found["colour"].shape == (2, 6, 6, 48)
+
+
+@needs_int8
+@pytest.mark.parametrize("options", DINO_OPTIONS)
+def test_dino_in_8_bits_stays_close_to_float(options):
+    network, settings = tiny_dino(options), DinoSettings(size=96, blocks=(2, 6))
+    exact, rough = (DinoEncoder(network, settings, CPU, kind)(noise(96)) for kind in (torch.float32, torch.int8))
+    assert not torch.equal(exact["block6"], rough["block6"])
+    assert least_cosine(exact, rough) > 0.999
+
+
+@needs_int8
+def test_real_dino_in_8_bits_stays_close_to_float(real_data):
+    """Trained weights have outlier channels, which random ones lack."""
+    photo = read_image(min((real_data / "VOCdevkit/VOC2012/JPEGImages").iterdir()))
+    pixels = torch.from_numpy(Transform().pixels(photo, 420))[None]
+    assert Dino(DinoSettings()).dtype(CPU) == torch.int8
+    exact, rough = (Dino(DinoSettings(precision=kind)).image_encoder(CPU)(pixels) for kind in ("float32", "auto"))
+    for name in ("block7", "block12"):
+        cosines = F.cosine_similarity(exact[name], rough[name], dim=-1)
+        assert cosines.mean() > 0.996
+        assert cosines.quantile(0.01) > 0.98
 
 
 def test_resnet_matches_timm():

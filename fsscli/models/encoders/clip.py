@@ -4,13 +4,14 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from timm.layers import resample_abs_pos_embed
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from fsscli.config.settings import ClipSettings
 from fsscli.devices import hardware
 from fsscli.models.encoders.base import Features, normalise
-from fsscli.models.encoders.transformer import Block, attend, attend_and_record, mixing_rotation, resize_positions
+from fsscli.models.encoders.transformer import Block, attend, attend_and_record, mixing_rotation
 
 MEAN = (0.48145466, 0.4578275, 0.40821073)
 STD = (0.26862954, 0.26130258, 0.27577711)
@@ -39,8 +40,7 @@ class ClipImageEncoder:
         self.blocks = [Block.from_open_clip(block, self.rotation, dtype) for block in visual.transformer.resblocks]
 
         self.grid = settings.size // visual.patch_size[0]
-        table = visual.positional_embedding
-        self.positions = torch.cat([table[:1], resize_positions(table[1:], visual.grid_size, self.grid)])
+        self.positions = resample_abs_pos_embed(visual.positional_embedding[None], [self.grid] * 2, visual.grid_size)
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Features:
@@ -85,6 +85,7 @@ def encode_text(model: Any, tokens: list[Tensor]) -> Tensor:
     Attention is causal, so the padding after the longest text cannot matter and is not computed.
     """
     ends, length = [len(text) - 1 for text in tokens], max(map(len, tokens))
-    x = model.token_embedding(pad_sequence(tokens, batch_first=True)) + model.positional_embedding[:length]
-    x = model.transformer(x, attn_mask=torch.full((length, length), -torch.inf).triu_(1))
+    padded = pad_sequence(tokens, batch_first=True).to(model.positional_embedding.device)
+    x = model.token_embedding(padded) + model.positional_embedding[:length]
+    x = model.transformer(x, attn_mask=torch.full((length, length), -torch.inf, device=x.device).triu_(1))
     return F.normalize(model.ln_final(x[torch.arange(len(x)), ends]) @ model.text_projection, dim=-1)

@@ -4,11 +4,12 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from timm.layers import resample_abs_pos_embed
 from torch import Tensor
 
 from fsscli.config.settings import DinoSettings
 from fsscli.models.encoders.base import IMAGENET, Features, normalise
-from fsscli.models.encoders.transformer import Block, attend, mixing_rotation, resize_positions
+from fsscli.models.encoders.transformer import Block, attend, mixing_rotation
 
 COLOUR_SCALE = 4  # pixels along a side of a cell
 
@@ -30,10 +31,11 @@ class DinoEncoder:
         self.blocks = [Block.from_timm(block, self.rotation, dtype) for block in model.blocks[: max(self.wanted)]]
         self.grid = settings.size // model.patch_embed.patch_size[0]
         self.prefix = torch.cat([token for token in (model.cls_token, model.reg_token) if token is not None], 1)
-        table = model.pos_embed[0]
-        if not model.no_embed_class:
-            self.prefix, table = self.prefix + table[: model.num_prefix_tokens], table[model.num_prefix_tokens :]
-        self.positions = resize_positions(table, model.patch_embed.grid_size, self.grid)
+        placed = 0 if model.no_embed_class else model.num_prefix_tokens  # prefix tokens that have a position
+        table = resample_abs_pos_embed(model.pos_embed, [self.grid] * 2, model.patch_embed.grid_size, placed)
+        if placed:
+            self.prefix = self.prefix + table[:, :placed]
+        self.positions = table[:, placed:]
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Features:

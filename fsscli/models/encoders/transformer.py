@@ -29,12 +29,6 @@ def mixing_rotation(width: int) -> Tensor:
     return torch.from_numpy(basis.T @ (signs[:, None] * basis)).float()
 
 
-def resize_positions(table: Tensor, native: tuple[int, int], grid: int) -> Tensor:
-    """Position embeddings [h * w, C] of the ``native`` grid, on a square one."""
-    maps = table.unflatten(0, native).permute(2, 0, 1)[None]
-    return F.interpolate(maps, (grid, grid), mode="bicubic", antialias=True)[0].flatten(1).T
-
-
 def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """Attention with the scale already in ``q``: [B, heads, N, D] to [B, N, heads * D]."""
     return F.scaled_dot_product_attention(q, k, v, scale=1.0).transpose(1, 2).flatten(2)
