@@ -40,5 +40,7 @@ for split, count in (("train2014", 80_000), ("val2014", 40_000)):
                 "area": 1000.5,
                 "bbox": [1.5, 2.5, 30.5, 40.5],
             }
-            file.write(", " * (number > 0) + json.dumps(record))
+            if number > 0:
+                file.write(", ")
+            file.write(json.dumps(record))
         file.write("]}")

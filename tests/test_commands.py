@@ -12,6 +12,7 @@ from PIL import Image
 
 from fsscli.config.grid import load_grid
 from fsscli.config.yamlfile import shipped
+from fsscli.data.dataset import BENCHMARKS, Benchmark
 from fsscli.experiments import bench
 
 
@@ -71,6 +72,13 @@ class TestWithVoc:
         runs = [fss("train", "--set", f"train.lr={rate}", "--json").json["runs"][0] for rate in (0.1, 0.2)]
         assert all(Path(run).parent.name in fss("evaluate").error for run in runs)
         assert runs[1].endswith(fss("evaluate", "--set", "train.lr=0.2", "--json").json["folds"][0]["run"])
+
+    def test_evaluate_lists_the_runs_that_could_all_be_rescored(self, fss):
+        runs = [fss("train", "--set", f"mtgnet.tau={tau}", "--json").json["runs"][0] for tau in (0.4, 0.6)]
+        error = fss("evaluate", "--set", "mtgnet.tau=0.5").error
+        for run, tau in zip(runs, (0.4, 0.6), strict=True):
+            assert f"{Path(run).parent.name}/fold0  mtgnet.tau={tau}" in error
+        assert runs[0].endswith(fss("evaluate", "--set", "mtgnet.tau=0.4", "--json").json["folds"][0]["run"])
 
     def test_all_folds_with_a_picture_and_the_episodes(self, fss):
         runs = fss("train", "--fold", "all", "--json").json["runs"]
@@ -137,6 +145,7 @@ class TestWithVoc:
             ("ablate", "Say what to ablate"),
             ("ablate --tau 0.5:1.2", "mtgnet.tau=1.1"),
             ("ablate --tau 0.5,0.6 --arch mfgnet", "does not read mtgnet.tau"),
+            ("ablate --vary eval.presence=0.2,0.8", "Only fss predict reads"),
             ("ablate --vary eval.shots=1,8", "need 9 val images"),
             ("ablate --tau 0:1:0.01 --vary train.seed=1,2,3", "303 cells"),
             ("ablate --grid table3", "no grid called table3"),
@@ -158,7 +167,27 @@ class TestWithVoc:
     def test_data_check(self, fss):
         found = fss("data", "check", "--json").json
         assert (found["complete"], found["problems"]) == (False, [])
+        assert found["complete_splits"] == {"train": False, "val": False}
         assert found["classes"][7] == {"label": 8, "name": "cat", "fold": 1, "train_pool": 8, "val_pool": 8}
+
+
+@pytest.mark.parametrize(
+    ("train", "val", "title"),
+    [
+        (True, True, "PASCAL-5i (40 train and 40 val images)"),
+        (False, True, "the whole PASCAL-5i test set (40 train and 40 val images; not its whole training set)"),
+        (True, False, "the whole PASCAL-5i training set, but not its test set"),
+        (False, False, "not the PASCAL-5i benchmark"),
+    ],
+)
+def test_the_two_splits_are_judged_separately(fss, on_voc, monkeypatch, train, val, title):
+    sizes = {"train": (40, 99) if train else (41, 99), "val": (40, 40) if val else (39, 39)}
+    monkeypatch.setitem(BENCHMARKS, "pascal", Benchmark("PASCAL-5i", sizes))
+    found = fss("data", "check", "--json").json
+    assert title in found["data"]
+    assert (found["complete"], found["complete_splits"]) == (train and val, {"train": train, "val": val})
+    assert ("whole PASCAL-5i test set" in found["verdict"]) == val
+    assert ("whole PASCAL-5i training set" in found["verdict"]) == train
 
 
 def test_bench_times_every_stage(fss, monkeypatch):

@@ -17,7 +17,9 @@ def show(workdir: o.Workdir = o.WORKDIR, as_json: o.Json = False) -> None:
     from fsscli.formats.tables import Table, Value
 
     def readers(names: list[str]) -> str:
-        return (", ".join(names[:3]) or "unused") + (f" and {len(names) - 3} more" if names[3:] else "")
+        if len(names) > 3:
+            return f"{', '.join(names[:3])} and {len(names) - 3} more"
+        return ", ".join(names) or "unused"
 
     caches = list_caches(workdir.expanduser())
     rows: list[list[Value]] = [

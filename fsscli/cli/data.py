@@ -37,7 +37,8 @@ def check(
     lines = [found.verdict]
     for kind, items in (("Note", found.notes), ("Problem", found.problems)):
         lines += [f"{kind}: {item}" for item in items[:SHOWN]]
-        lines += [f"--json lists {len(items) - SHOWN:,} more."] * (len(items) > SHOWN)
+        if len(items) > SHOWN:
+            lines.append(f"--json lists {len(items) - SHOWN:,} more.")
     finish(as_json, None, vars(found), [*tables, *lines, f"Problems: {len(found.problems):,}."])
     if found.problems:
         raise Exit(1)

@@ -101,7 +101,8 @@ def evaluate(
     o.check_output(save_episodes, ".csv")
     folds, session = o.parse_folds(fold), o.open_session(workdir, data, device)
     overrides = o.overrides(sets, eval={"shots": shots, "seeds": seeds, "episodes": episodes})
-    overrides |= {"eval.text": False} if no_text else {}
+    if no_text:
+        overrides["eval.text"] = False
     evaluations = plan_evaluations(
         session, locate_weights(weights) if weights else run, recipe, arch, folds, overrides, prior
     )
@@ -149,8 +150,10 @@ def ablate(
     from fsscli.store.runs import locate_weights
 
     session = o.open_session(workdir, data, device)
-    flags = {"shots": shots if reuse else None, "seeds": seeds, "episodes": episodes}
-    overrides = o.overrides(sets, train={"shots": None if reuse else shots}, eval=flags)
+    if reuse:
+        overrides = o.overrides(sets, eval={"shots": shots, "seeds": seeds, "episodes": episodes})
+    else:
+        overrides = o.overrides(sets, train={"shots": shots}, eval={"seeds": seeds, "episodes": episodes})
     ablation = Ablation(session, cells, overrides, recipe, arch, folds, locate_weights(reuse) if reuse else None)
     steps = ablation.plan()
     planned = Table(f"Plan: {cells.title}", ["cell", "fold", "to do"], [list(step) for step in steps])

@@ -46,7 +46,8 @@ def parse_values(text: str, where: str) -> list[Any]:
             raise FssError(f"{where} has no values. Write A,B,C or A:B:STEP.")
         return list(values)
     try:
-        first, last, step = map(Decimal, text.split(":") + ["0.1"] * (text.count(":") == 1))
+        with_step = f"{text}:0.1" if text.count(":") == 1 else text
+        first, last, step = map(Decimal, with_step.split(":"))
         if not all(number.is_finite() for number in (first, last, step)) or step <= 0 or last < first:
             raise ValueError
         count = int((last - first) / step) + 1

@@ -61,6 +61,8 @@ class Ablation:
         experiment = jobs[0].evaluation.experiment
         unread = {*BACKBONES, *ARCHITECTURES} - {experiment.recipe.arch, *experiment.needs}
         for key in cell.set:
+            if key == "eval.presence":
+                raise FssError("Only fss predict reads eval.presence, so all cells would be alike. Vary another key.")
             if key.split(".")[0] in unread:
                 raise FssError(f"{experiment.recipe.arch} does not read {key} with these settings. Vary another key.")
         tested = {
@@ -92,10 +94,9 @@ class Ablation:
                 if job.training and self.session.group.any(not job.training.run.finished):
                     job.training.train()
                 results.append(job.evaluation.stored() or job.evaluation.score())
-                vars(job.evaluation).pop("model", None)
-            experiment = jobs[0].evaluation.experiment
-            vars(experiment).pop("sources", None)  # with the features that live encoding remembers
-            cells.append(CellResult(cell, {key: experiment.recipe.flat()[key] for key in cell.set}, results))
+                job.evaluation.release_model()
+            settings = jobs[0].evaluation.experiment.recipe.flat()
+            cells.append(CellResult(cell, {key: settings[key] for key in cell.set}, results))
         return cells
 
     def folder(self) -> Path:

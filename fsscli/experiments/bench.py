@@ -1,4 +1,4 @@
-"""Timing the real workflows on generated images and random weights, in turns with the yardstick."""
+"""Timing the real commands' work on generated images and random weights, in turns with the yardstick."""
 
 import resource
 import subprocess

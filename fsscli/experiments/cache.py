@@ -34,10 +34,14 @@ def cache_features(experiment: Experiment, folds: Sequence[int] | None = None, v
         source = CachedSource(session, dataset, recipe, backbone, experiment.needs[name])
         if verify:
             with session.writing(source.cache.folder):
-                for error in source.cache.verify() if session.group.leads else ():
-                    session.reporter.note(f"{error} Rebuilding it.")
+                if session.group.leads:
+                    for error in source.cache.verify():
+                        session.reporter.note(f"{error} Rebuilding it.")
         report = source.prepare(views)
-        total = CacheReport(**{key: value + getattr(report, key) for key, value in vars(total).items()})
+        total.encoded += report.encoded
+        total.reused += report.reused
+        total.bytes += report.bytes
+        total.seconds += report.seconds
     return total
 
 
@@ -73,8 +77,10 @@ def remove_caches(workdir: Path, names: Sequence[str], unused: bool, reporter: R
     caches = {cache.name: cache for cache in list_caches(workdir)}
     if not names and not unused:
         raise FssError("Say what to remove: names from fss cache list, or --unused.")
-    for name in set(names) - caches.keys():
-        raise FssError(f"{workdir} has no cache called {name}. {suggest(name, caches) if caches else 'It has none.'}")
+    for name in names:
+        if name not in caches:
+            advice = suggest(name, caches) if caches else "It has none."
+            raise FssError(f"{workdir} has no cache called {name}. {advice}")
     chosen = [cache for cache in caches.values() if cache.name in names or (unused and not cache.used_by)]
     for cache in chosen:
         with locked(workdir / "cache" / cache.name, reporter):

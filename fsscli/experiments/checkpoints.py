@@ -15,6 +15,7 @@ from fsscli.store.rescoring import is_rescorable, scoring_recipe
 from fsscli.store.runs import Run, runs_in
 
 TRAINING_ONLY = ("train.", "augment.", "data.novel_images", "data.hold_out", "data.extra")
+LISTED_RUNS, LISTED_SETTINGS = 20, 4
 
 
 def named_runs(path: Path, folds: list[int] | None) -> list[tuple[Run, int]]:
@@ -47,53 +48,71 @@ def find_run(session: Session, name: str | None, arch: str | None, fold: int, ov
     """The run that fss train makes of these arguments.
 
     Failing that, one that differs only in ``overrides`` that need no training. Failing that, if no recipe
-    is named, the quick run or else the only run that fits the arguments.
+    is named, the quick run or else the only run that fits the arguments. Several that fit equally are an error.
     """
     wanted = session.recipe(name, arch, overrides)
     runs = _candidates(session, wanted.arch, fold)
     readings = [wanted]
     if wanted.eval.shots and "train.shots" not in overrides:  # prefer a run trained with that many shots
         readings.insert(0, session.recipe(name, arch, {**overrides, "train.shots": wanted.eval.shots}))
-    for recipe in readings if runs else ():
-        near = _nearest(Experiment(session, recipe, training=True), runs, overrides)
-        if near:
-            return near
-    if name is None:
+    fitting: list[Run] = []
+    for recipe in readings:
+        fitting = fitting or _nearest(session, recipe, runs, overrides)
+    if not fitting and name is None:
         asked = {key: value for key, value in wanted.flat().items() if key in overrides}
         asked = {key: value for key, value in asked.items() if not is_rescorable(wanted.arch, key, value)}
         runs = [run for run in runs if asked.items() <= run.recipe.flat().items()]
-        near = (
-            _nearest(Experiment(session, session.recipe("quick", arch, overrides), True), runs, overrides)
-            if runs
-            else None
+        fitting = _nearest(session, session.recipe("quick", wanted.arch, overrides), runs, overrides)
+        if not fitting and len(runs) == 1:
+            fitting = runs
+    if len(fitting) == 1:
+        return fitting[0]
+    if fitting:
+        raise FssError(
+            f"{len(fitting)} {wanted.arch} runs of fold {fold} fit these settings equally well. "
+            f"Give fss evaluate one of these folders:{_listed(fitting)}"
         )
-        if near or len(runs) == 1:
-            return near or runs[0]
-    others = "".join(f"\n  {run.folder}" for run in runs[:10])
-    raise FssError(
-        f"No trained {wanted.arch} run fits fold {fold} of this data with these settings. Train one with:\n  "
-        + _train_line(session, wanted, name, fold, overrides)
-        + (f"\nor give fss evaluate one of these folders:{others}" if others else "")
-    )
+    message = f"No trained {wanted.arch} run fits fold {fold} of this data with these settings. Train one with:\n  "
+    message += _train_line(session, wanted, name, fold, overrides)
+    if runs:
+        message += f"\nor give fss evaluate one of these folders:{_listed(runs)}"
+    raise FssError(message)
 
 
-def _nearest(experiment: Experiment, runs: list[Run], overrides: Mapping[str, Any]) -> Run | None:
-    settings, arch, ranked = experiment.trained_settings(), experiment.recipe.arch, []
+def _listed(runs: list[Run]) -> str:
+    """One line a run, with the settings that tell it from the others."""
+    settings = [run.recipe.flat() | run.facts["settings"] for run in runs]
+    telling = [key for key in runs[0].facts["settings"] if any(own.get(key) != settings[0][key] for own in settings)]
+    text = ""
+    for run, own in zip(runs[:LISTED_RUNS], settings, strict=False):
+        text += f"\n  {run.folder}  {' '.join(f'{key}={own.get(key)}' for key in telling[:LISTED_SETTINGS])}".rstrip()
+    if len(runs) > LISTED_RUNS:
+        text += f"\n  and {len(runs) - LISTED_RUNS} more beside them"
+    return text
+
+
+def _nearest(session: Session, recipe: Recipe, runs: list[Run], overrides: Mapping[str, Any]) -> list[Run]:
+    """Of the runs that can be scored as ``recipe``, all those with the fewest changed settings and texts."""
+    if not runs:
+        return []
+    experiment = Experiment(session, recipe, training=True)
+    settings, distances = experiment.trained_settings(), {}
     for run in runs:
         trained = run.recipe.flat() | run.facts["settings"]
         changed = [key for key, value in settings.items() if trained.get(key) != value]
-        if all(key in overrides and is_rescorable(arch, key, settings[key]) for key in changed):
-            ranked.append(
-                (len(changed), run.facts["texts"] != digest_of(experiment.texts), -run.weights.stat().st_mtime, run)
-            )
-    return min(ranked, key=lambda entry: entry[:3])[3] if ranked else None
+        if all(key in overrides and is_rescorable(recipe.arch, key, settings[key]) for key in changed):
+            distances[run] = (len(changed), run.facts["texts"] != digest_of(experiment.texts))
+    return [run for run, distance in distances.items() if distance == min(distances.values())]
 
 
 def _train_line(session: Session, recipe: Recipe, name: str | None, fold: int, overrides: Mapping[str, Any]) -> str:
     words = ["fss", "train", "--arch", recipe.arch, "--fold", str(fold)]
-    words += ["--recipe", name] if name else []
-    words += ["--data", str(session.reader.root)] if session.reader.kind != "shapes" else []
-    words += ["--workdir", str(session.workdir)] if session.workdir != Path("fss-work") else []
+    if name:
+        words += ["--recipe", name]
+    if session.reader.kind != "shapes":
+        words += ["--data", str(session.reader.root)]
+    if session.workdir != Path("fss-work"):
+        words += ["--workdir", str(session.workdir)]
     for key, value in overrides.items():
         if not key.startswith(("eval.", "runtime.")):
             words += ["--set", f"{key}={'null' if value is None else value}"]

@@ -1,7 +1,7 @@
 """Scoring a checkpoint, or an untrained prior, on seeded episodes."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -51,7 +51,8 @@ class Evaluation:
         self.pools = experiment.pools(fold, "val", self.shots)
         if prior:
             experiment.pools(fold, "train", self.shots)
-        _ = experiment.texts
+        self._texts = digest_of(experiment.texts)  # which also refuses a bad prompt file now
+        self._model: Architecture | None = None
 
     def _draw(self, pools: Pools, seed: int, count: int) -> list[Episode]:
         return list(islice(episode_stream(self.experiment.dataset, pools, self.shots, seed), count))
@@ -68,11 +69,21 @@ class Evaluation:
         self.experiment.prepare(views_of(episodes))
         return episodes
 
-    @cached_property
+    @property
     def model(self) -> Architecture:
-        if self.run is None:
-            return self.experiment.new_model(self._base_episodes).eval()
-        return self.run.model(self.experiment.recipe, self.experiment.session.device)
+        return self._load_model()
+
+    def _load_model(self) -> Architecture:
+        if self._model is None:
+            if self.run is None:
+                self._model = self.experiment.new_model(self._base_episodes).eval()
+            else:
+                self._model = self.run.model(self.experiment.recipe, self.experiment.session.device)
+        return self._model
+
+    def release_model(self) -> None:
+        """Free its memory. It is loaded again if it is needed."""
+        self._model = None
 
     def batches(self, episodes: Sequence[Episode]) -> Iterator[tuple[Sequence[Episode], Inputs]]:
         images = self.model.images_per_batch(hardware(self.experiment.session.device))
@@ -131,7 +142,7 @@ class Evaluation:
             "data": experiment.dataset.fingerprint,
             "settings": experiment.trained_settings(),
             "text_weighting": settings.text_weighting,
-            "texts": digest_of(experiment.texts),
+            "texts": self._texts,
         }
 
     @property
@@ -149,7 +160,7 @@ class Evaluation:
     def _score(self) -> Result:
         experiment, dataset = self.experiment, self.experiment.dataset
         if self.run:
-            _ = self.model  # a damaged checkpoint should be found before the cache is filled
+            self._load_model()  # a damaged checkpoint should be found before the cache is filled
         distinct = {episode for episodes in self.episodes for episode in episodes}
         experiment.prepare(views_of(list(distinct)))
         threshold = self.threshold
@@ -159,12 +170,16 @@ class Evaluation:
         seconds = time.perf_counter() - started
 
         classes = {label: dataset.name_of(label) for label in self.pools.images}
-        columns = [
-            [(e.label, e.query.image, [view.image for view in e.supports], counts[e][0]) for e in episodes]
-            for episodes in self.episodes
-        ]
+
+        def by_seed(value: Callable[[Episode], Any]) -> NDArray[np.int64]:
+            return np.array([[value(episode) for episode in episodes] for episodes in self.episodes], np.int64)
+
         scores = Scores(
-            classes, *(np.array([[row[part] for row in rows] for rows in columns], np.int64) for part in range(4))
+            classes,
+            labels=by_seed(lambda episode: episode.label),
+            queries=by_seed(lambda episode: episode.query.image),
+            supports=by_seed(lambda episode: [view.image for view in episode.supports]),
+            counts=by_seed(lambda episode: counts[episode][0]),
         )
         trained = {benchmark_key(name) for name in self.run.facts["trained_classes"]} if self.run else set()
         facts = self._question() | {

@@ -57,8 +57,10 @@ class Experiment:
         classes = self.dataset.classes
         general = self.dataset.kind == CUSTOM or self.dataset is not self.dataset.tested
         prompts = load_prompts(self.recipe.prompts or ("general" if general else self.dataset.kind), classes)
+        if self.training:
+            return prompts
         descriptions, spelling = dict(prompts.descriptions), {benchmark_key(name): name for name in classes}
-        for name, texts in ({} if self.training else self.recipe.eval.descriptions).items():
+        for name, texts in self.recipe.eval.descriptions.items():
             if benchmark_key(name) not in spelling:
                 raise FssError(f"eval.descriptions: the data set has no class {name}. {suggest(name, classes)}")
             descriptions[spelling[benchmark_key(name)]] = list(texts)
@@ -86,7 +88,11 @@ class Experiment:
             self.session.reporter.note(
                 f"{self.prompts.source.name} has no entry for {names}; using the fallback texts."
             )
-        return open_bank(self.prompts, Clip(self.recipe.clip), self.session.workdir, self.session.reporter)
+        return self._open_bank(self.prompts)
+
+    def _open_bank(self, prompts: Prompts) -> Bank:
+        session = self.session
+        return open_bank(prompts, Clip(self.recipe.clip), session.workdir, session.reporter, session.device)
 
     @cached_property
     def text(self) -> Tensor | None:
@@ -106,8 +112,7 @@ class Experiment:
         """Free the encoders that filled the cache."""
         if self.recipe.features == "cache":
             for source in self.sources.values():
-                self.session.shared.pop(source.id, None)
-                vars(source).pop("encoder", None)
+                self.session.encoders.pop(source.id, None)
 
     def new_model(self, episodes: Iterable[Episode]) -> Architecture:
         """An untrained model, the same for the same ``train.seed``, calibrated on these prepared episodes."""
@@ -116,7 +121,7 @@ class Experiment:
         channels = {name: values.shape[-1] for name, values in first.query.items()}
         words = {}
         if self.vocabulary:
-            bank = open_bank(self.vocabulary, Clip(self.recipe.clip), self.session.workdir, self.session.reporter)
+            bank = self._open_bank(self.vocabulary)
             words = dict(zip(self.vocabulary.descriptions, bank.embeddings, strict=True))
         torch.manual_seed(self.recipe.train.seed)
         model = self.architecture(self.recipe, channels | {name: len(rows) for name, rows in words.items()})

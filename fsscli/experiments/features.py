@@ -1,9 +1,8 @@
-"""The seam between stored and live features. The other workflows cannot tell which they have."""
+"""The seam between stored and live features. Training and scoring cannot tell which they have."""
 
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -82,11 +81,11 @@ class FeatureSource:
         self.load = self.pixels = PixelLoader(dataset, recipe.augment, backbone.settings.size)
         self.id = f"{backbone.name}-{digest_of(backbone.identity)}"
 
-    @cached_property
     def encoder(self) -> ImageEncoder:
-        if self.id not in self.session.shared:
-            self.session.shared[self.id] = self.backbone.image_encoder(self.session.device)
-        return self.session.shared[self.id]
+        """Loaded on first use, and kept by the session."""
+        if self.id not in self.session.encoders:
+            self.session.encoders[self.id] = self.backbone.image_encoder(self.session.device)
+        return self.session.encoders[self.id]
 
     def prepare(self, views: Iterable[View]) -> CacheReport:
         """Get ready to serve these views."""
@@ -94,7 +93,7 @@ class FeatureSource:
 
     def finish(self, loaded: dict[str, Tensor]) -> Packed:
         """The codes, on the device."""
-        return encode(self.encoder, loaded["pixels"], self.session.device, self.names)
+        return encode(self.encoder(), loaded["pixels"], self.session.device, self.names)
 
 
 class CachedSource(FeatureSource):
@@ -105,7 +104,7 @@ class CachedSource(FeatureSource):
     ) -> None:
         super().__init__(session, dataset, recipe, backbone, names)
         folder = session.workdir / "cache" / self.id
-        self.cache: FeatureCache = session.shared.setdefault(str(folder), FeatureCache(folder, backbone.identity))
+        self.cache = session.caches.setdefault(self.id, FeatureCache(folder, backbone.identity))
         self.load = CacheLoader(dataset, digest_of(recipe.augment.model_dump()), self.cache, names)
 
     def finish(self, loaded: dict[str, Tensor]) -> Packed:
@@ -134,12 +133,13 @@ class CachedSource(FeatureSource):
         device, own = self.session.device, self.session.group.part(views)
         step = hardware(device).encode_batch
         batches = [own[start : start + step] for start in range(0, len(own), step)]
-        _ = self.encoder
+        encoder = self.encoder()
         started = time.perf_counter()
         pending: list[tuple[Sequence[View], Packed]] = []
 
         def flush() -> None:
-            parts = [pending.pop(0) for _ in range(len(pending))]
+            parts = pending.copy()
+            pending.clear()  # first, so that a write that fails is not tried again on the way out
             if parts:
                 self.cache.write([self.load.key(view) for batch, _ in parts for view in batch], [p for _, p in parts])
 
@@ -147,7 +147,7 @@ class CachedSource(FeatureSource):
             try:
                 loader = load_ahead(self.pixels, batches, self.recipe.runtime.workers, device)
                 for number, (batch, loaded) in enumerate(loader):
-                    packed = {name: c.cpu() for name, c in encode(self.encoder, loaded["pixels"], device).items()}
+                    packed = {name: c.cpu() for name, c in encode(encoder, loaded["pixels"], device).items()}
                     if number == 0:
                         self._check_space(_bytes(packed) // len(batch) * len(views), len(views))
                     pending.append((batch, packed))

@@ -29,7 +29,7 @@ def _uncounted() -> dict[Any, Callable[..., int]]:
 
 
 class Counting(Reporter):
-    """Counts inside each tracked loop, which is just what the workflows time."""
+    """Counts inside each tracked loop, which is just what the commands time."""
 
     def __init__(self) -> None:
         self.operations: list[tuple[str, float]] = []  # each loop's title, with its count for one item

@@ -19,8 +19,9 @@ from fsscli.devices import pick_device
 from fsscli.errors import FssError
 from fsscli.formats.detect import find_reader
 from fsscli.formats.listing import Reader
+from fsscli.models.encoders.base import ImageEncoder
 from fsscli.progress import Reporter
-from fsscli.store.cache import BadShard
+from fsscli.store.cache import BadShard, FeatureCache
 from fsscli.store.files import locked
 from fsscli.store.index import open_dataset
 from fsscli.training.group import ProcessGroup
@@ -46,8 +47,10 @@ class Session:
             raise FssError(f"The work folder {workdir} lies inside the data set. Choose another with --workdir.")
         if data is None:
             self.reporter.note("Using the built-in shapes set, since neither --data nor FSS_DATA is given.")
-        # Caches, loaded encoders and prompt banks, shared by the folds and cells of one command.
-        self.shared: dict[str, Any] = {}
+        # Shared by the folds and cells of one command.
+        self.encoders: dict[str, ImageEncoder] = {}
+        self.caches: dict[str, FeatureCache] = {}
+        self._joined: dict[str, Joined] = {}
 
     @cached_property
     def unchecked_dataset(self) -> Dataset:
@@ -61,11 +64,10 @@ class Session:
 
     def joined(self, path: str) -> Joined:
         """The data set with the train images of the one at ``path``."""
-        key = f"extra {path}"
-        if key not in self.shared:
+        if path not in self._joined:
             extra = open_dataset(find_reader(Path(path)), self.workdir, self.reporter)
-            self.shared[key] = Joined.of(self.dataset, usable(extra, self.reporter))
-        return self.shared[key]
+            self._joined[path] = Joined.of(self.dataset, usable(extra, self.reporter))
+        return self._joined[path]
 
     def filled(self, folds: list[int]) -> list[int]:
         """Of several folds, those that test a class: a set of under four classes has empty ones."""

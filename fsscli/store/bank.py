@@ -15,6 +15,7 @@ from fsscli.store.files import Damaged, digest_of, load_arrays, save_arrays
 from fsscli.store.weights import Clip
 
 BATCH = 64
+CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -25,14 +26,14 @@ class Bank:
     built: bool  # False if it was found on disk
 
 
-def open_bank(prompts: Prompts, clip: Clip, workdir: Path, reporter: Reporter) -> Bank:
+def open_bank(prompts: Prompts, clip: Clip, workdir: Path, reporter: Reporter, device: torch.device = CPU) -> Bank:
     header = {"encoder": clip.network_id, "templates": prompts.templates, "classes": list(prompts.descriptions.items())}
     path = workdir / "banks" / f"{digest_of(header)}.safetensors"
     rows, built = None, False
     with contextlib.suppress(FileNotFoundError, Damaged):
         rows = torch.from_numpy(load_arrays(path, "bank")[0]["embeddings"])
     if rows is None:
-        rows, built = embed(prompts, clip, reporter), True
+        rows, built = embed(prompts, clip, reporter, device), True
         save_arrays(path, "bank", {"embeddings": rows.numpy()}, header)
     return Bank(path, prompts, by_class(prompts, rows), built)
 
@@ -41,8 +42,8 @@ def by_class(prompts: Prompts, rows: Tensor) -> list[Tensor]:
     return list(rows.split([len(texts) for texts in prompts.descriptions.values()]))
 
 
-def embed(prompts: Prompts, clip: Clip, reporter: Reporter) -> Tensor:
-    """One row a description: the mean of its embeddings under all templates."""
+def embed(prompts: Prompts, clip: Clip, reporter: Reporter, device: torch.device = CPU) -> Tensor:
+    """One row a description: the mean of its embeddings under all templates. The rows come back to the CPU."""
     from fsscli.models.encoders.clip import encode_text
 
     described = [(name, text) for name, texts in prompts.descriptions.items() for text in texts]
@@ -59,11 +60,11 @@ def embed(prompts: Prompts, clip: Clip, reporter: Reporter) -> Tensor:
             f"{prompts.source}: {'; '.join(too_long)}. With its template, CLIP reads {limit}. Shorten or split it."
         )
 
-    network = clip.network()
+    network = clip.text_network(device)
     order = torch.tensor([len(text) for text in tokens]).argsort(stable=True)  # like lengths need little padding
     parts = []
     with reporter.track("Embedding prompts", len(tokens)) as advance:
         for batch in order.split(BATCH):
-            parts.append(encode_text(network, [tokens[index] for index in batch.tolist()]))
+            parts.append(encode_text(network, [tokens[index] for index in batch.tolist()]).cpu())
             advance(len(batch))
     return F.normalize(torch.cat(parts)[order.argsort()].unflatten(0, (-1, count)).mean(1), dim=-1)

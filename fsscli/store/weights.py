@@ -161,6 +161,11 @@ class Clip(Backbone):
 
         return ClipImageEncoder(self.network(), self.settings, device, self.dtype(device))
 
+    def text_network(self, device: torch.device) -> Any:
+        network = self.network()
+        del network.visual, network.attn_mask  # no file holds the mask, and ``encode_text`` makes its own
+        return network.to(device)
+
     def tokenise(self, texts: list[str]) -> list[Tensor]:
         """Token ids with their start and end marks, never cut short."""
         from open_clip.tokenizer import SimpleTokenizer

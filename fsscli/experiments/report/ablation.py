@@ -10,7 +10,7 @@ from fsscli.experiments.report import plots
 from fsscli.experiments.report.scores import caveats, mean_fb_iou, mean_miou
 from fsscli.formats.names import benchmark_key
 from fsscli.formats.tables import Table, Value
-from fsscli.metrics import paired_interval
+from fsscli.metrics import Scores, paired_interval
 from fsscli.store.files import write_bytes, write_text
 from fsscli.store.results import Result
 
@@ -20,6 +20,10 @@ class CellResult:
     cell: Cell
     settings: dict[str, Any]  # the cell's own, as the recipe reads them
     folds: list[Result]
+
+    @property
+    def scores(self) -> list[Scores]:
+        return [result.scores for result in self.folds]
 
     @property
     def per_class(self) -> dict[str, float]:
@@ -48,8 +52,9 @@ def comparisons(grid: Grid, cells: Sequence[CellResult]) -> list[dict[str, Any]]
     for only in subjects or [None]:
         for cell in cells:
             score, base = cell.score(only), reference.score(only)
-            compared = cell is not reference and score is not None and base is not None
-            paired = ([result.scores for result in side.folds] for side in (cell, reference))
+            change, interval = None, None
+            if cell is not reference and score is not None and base is not None:
+                change, interval = score - base, paired_interval(cell.scores, reference.scores, only)
             paper = {benchmark_key(name): value for name, value in cell.cell.paper.items()}
             rows.append(
                 {
@@ -57,8 +62,8 @@ def comparisons(grid: Grid, cells: Sequence[CellResult]) -> list[dict[str, Any]]
                     "class": only,
                     "score": score,
                     "fb_iou": mean_fb_iou(cell.folds),
-                    "change": (score or 0) - (base or 0) if compared else None,
-                    "interval": paired_interval(next(paired), next(paired), only) if compared else None,
+                    "change": change,
+                    "interval": interval,
                     "paper": paper.get(benchmark_key(only or "miou")),
                     "folds": {result.facts["fold"]: result.scores.miou for result in cell.folds},
                 }

@@ -45,24 +45,20 @@ def draw(evaluation: Evaluation, episode: Episode) -> Drawing:
         key: values[0].cpu().numpy()
         for key, values in evaluation.model.priors(next(evaluation.batches([episode]))[1]).items()
     }
-    texts = (
-        list(zip(experiment.prompts.descriptions[name], maps.pop("descriptions"), strict=False))
-        if "descriptions" in maps
-        else []
-    )
+    by_description = maps.pop("descriptions", None)
     priors = {key: (key, pictures.with_heat(image, values)) for key, values in maps.items()}
+    descriptions = []
+    if by_description is not None:
+        texts = zip(experiment.prompts.descriptions[name], by_description, strict=False)  # the rest is padding
+        descriptions = [(text, pictures.with_heat(image, values)) for text, values in texts]
+        descriptions += [priors["acc"], priors["glb"]]
+    example, marked = read_image(dataset.image_path(support)), dataset.labels(support) == episode.label
     return Drawing(
-        (
-            f"support: {name}",
-            pictures.with_mask(
-                read_image(dataset.image_path(support)), dataset.labels(support) == episode.label, pictures.SUPPORT
-            ),
-        ),
+        (f"support: {name}", pictures.with_mask(example, marked, pictures.SUPPORT)),
         (f"truth: {dataset.samples[query].name}", pictures.with_mask(image, labels == episode.label, pictures.TRUTH)),
         (f"prediction, IoU {score:.0f}", pictures.with_mask(image, predicted, pictures.PREDICTION)),
         list(priors.values()),
-        [(text, pictures.with_heat(image, values)) for text, values in texts]
-        + [priors[key] for key in ("acc", "glb") if texts],
+        descriptions,
     )
 
 

@@ -33,8 +33,9 @@ def png(figure: Figure, title: str = "") -> bytes:
 
 def lines(curves: Mapping[str, tuple[Sequence[Any], Sequence[float]]], x: str, y: str, marker: str = "") -> Figure:
     figure, axes = _canvas(7.5, 4)
-    for name, points in curves.items():
-        axes.plot(*zip(*sorted(zip(*points, strict=True)), strict=True), marker=marker, label=_plain(name))
+    for name, (places, values) in curves.items():
+        order = np.argsort(places)
+        axes.plot(np.take(places, order), np.take(values, order), marker=marker, label=_plain(name))
     axes.set(xlabel=_plain(x), ylabel=y)
     axes.grid(alpha=0.3)
     axes.legend(fontsize=8)
@@ -57,7 +58,8 @@ def bars(names: Sequence[str], series: Mapping[str, Sequence[float | None]], uni
 
 def clusters(points: NDArray[Any], owners: NDArray[np.int64], names: Sequence[str]) -> Figure:
     """2-D ``points`` coloured by their owner, which is named at their middle."""
-    figure, axes = _canvas(*(max(8, len(names) ** 0.5 * 1.5),) * 2)
+    side = max(8, len(names) ** 0.5 * 1.5)
+    figure, axes = _canvas(side, side)
     for owner, name in enumerate(names):
         own = points[owners == owner]
         axes.scatter(own[:, 0], own[:, 1], s=28, color=colormaps["tab20"](owner % 20))

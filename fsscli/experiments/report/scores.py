@@ -29,9 +29,10 @@ def caveats(results: Sequence[Result]) -> list[str]:
     facts = results[0].facts
     rules = sorted({result.facts["recipe"]["data"]["novel_images"] for result in results})
     text = "" if facts["recipe"]["eval"].get("text", True) else "no class names, "
+    seeds = "1 seed" if facts["seeds"] == 1 else f"{facts['seeds']} seeds"
     notes = [
-        f"Data: {facts['data_title']}, fingerprint {facts['data']}. {facts['shots']}-shot, {text}{facts['seeds']} "
-        f"seed{'s' * (facts['seeds'] > 1)} of {facts['episodes']:,} episodes; data.novel_images={' and '.join(rules)}."
+        f"Data: {facts['data_title']}, fingerprint {facts['data']}. {facts['shots']}-shot, {text}"
+        f"{seeds} of {facts['episodes']:,} episodes; data.novel_images={' and '.join(rules)}."
     ]
     for result in results:
         fold, left_out = result.facts["fold"], result.facts["left_out"]
@@ -85,19 +86,16 @@ def tables(results: Sequence[Result]) -> list[Table]:
         for result in results
         for name, count in result.scores.episodes_per_class.items()
     ]
-    groups = [(str(result.facts["fold"]), [result]) for result in results] + [("mean", list(results))] * (
-        len(results) > 1
-    )
+    groups = [(str(result.facts["fold"]), [result]) for result in results]
+    if len(results) > 1:
+        groups.append(("mean", list(results)))
     per_fold: list[list[Value]] = [
         [name, mean_miou(group), spread(group), mean_fb_iou(group)] for name, group in groups
     ]
-    small, least = (
-        sum(result.facts["too_small"] for result in results),
-        results[0].facts["recipe"]["data"]["min_pixels"],
-    )
-    notes = caveats(results) + [
-        f"{small} images were not queried: their test classes cover under {least:,} pixels."
-    ] * (small > 0)
+    notes = caveats(results)
+    if small := sum(result.facts["too_small"] for result in results):
+        least = results[0].facts["recipe"]["data"]["min_pixels"]
+        notes.append(f"{small} images were not queried: their test classes cover under {least:,} pixels.")
     if results[0].facts["prior"]:
         thresholds = ", ".join(f"{result.facts['threshold']:g}" for result in results)
         notes.append(f"Untrained prior {results[0].facts['prior']}; thresholds picked on base classes: {thresholds}.")
