@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections import Counter
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from fsscli.config.settings import IGNORE
 from fsscli.data.dataset import Dataset, Sample, compress_labels
 from fsscli.errors import FssError
 from fsscli.formats.files import file_digest
-from fsscli.formats.images import image_shape
+from fsscli.formats.images import Page, image_shape, locate
 from fsscli.formats.listing import CUSTOM, Item, Listing, Reader
 from fsscli.progress import Reporter
 
@@ -27,14 +28,26 @@ def check_size(mask: tuple[int, ...], origin: str, image: tuple[int, ...], name:
         )
 
 
+@lru_cache(maxsize=1)
+def _stack_digest(path: Path, changed: int) -> str:
+    return file_digest(path)
+
+
+def _digest(picture: Path | Page) -> str:
+    if isinstance(picture, Path):
+        return file_digest(picture)
+    whole = _stack_digest(picture.path, picture.path.stat().st_ctime_ns)
+    return hashlib.sha256(f"{whole}#{picture.index}".encode()).hexdigest()[: len(whole)]
+
+
 def _examine(item: Item, root: Path, classes: int) -> tuple[Sample, bytes, list[int]]:
     labels, shape = item.labels(), image_shape(item.image)
-    check_size(labels.shape, item.origin, shape, item.image.name)
+    check_size(labels.shape, item.origin, shape, locate(item.image)[0].name)
     packed, counts = compress_labels(labels)
     unknown = np.flatnonzero(counts[classes + 1 : IGNORE]) + classes + 1
     if len(unknown):
         raise FssError(f"{item.origin} holds the values {unknown[:8].tolist()}. Use 0 to {classes}, or {IGNORE}.")
-    sample = Sample(item.name, item.split, os.path.relpath(item.image, root), file_digest(item.image), *shape)
+    sample = Sample(item.name, item.split, os.path.relpath(str(item.image), root), _digest(item.image), *shape)
     return sample, packed, counts[: classes + 1].tolist()
 
 

@@ -84,6 +84,9 @@ class ShapesReader:
     def files(self) -> list[Path]:
         return files_in(self.root, ".png")
 
+    def annotation_files(self) -> list[Path]:
+        return []
+
     def read(self) -> Listing:
         self.root.mkdir(parents=True, exist_ok=True)
         listing = Listing(self.classes, [])

@@ -1,54 +1,218 @@
-"""Class lists: one name a line, or CVAT's name:R,G,B lines."""
+"""Class names, and the lists that give each its value or colour in the masks."""
 
+import csv
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from fsscli.config.settings import IGNORE
 from fsscli.errors import FssError
 from fsscli.formats.files import files_in, read_lines
-from fsscli.formats.masks import colour_code
+from fsscli.formats.maskfiles import colour_code
+from fsscli.formats.names import class_key
 
-FILE_NAMES = ("classes.txt", "class_names.txt", "labels.txt", "labelmap.txt", "obj.names")
+FILE_NAMES = (
+    *("classes.txt", "class_names.txt", "labels.txt", "labelmap.txt", "label_names.txt", "label_colors.txt"),
+    *("obj.names", "_classes.csv", "classes.csv", "class_dict.csv"),
+)
 UNNAMED = "object"
 IGNORED_NAME = "__ignore__"
+# All of these are compared by ``class_key``.
+BACKGROUNDS = {
+    *("background", "bg", "bkg", "backgroud", "hintergrund", "arrièreplan", "fondo", "sfondo", "fundo"),
+    *("achtergrond", "фон", "背景", "배경"),
+}
+VOIDS = {"void", "unlabeled", "unlabelled", "unannotated", "ignore", "ignored", "nodata"}
+NAME_HEADS = {"class", "classes", "classname", "classnames", "name", "names", "label", "labels", "labelname"}
+NAME_HEADS |= {"category", "categories", "categoryname"}
+NUMBER_HEADS = {"pixelvalue", "value", "id", "index", "number", "classid", "labelid", "pixel"}
+COLOUR_HEADS = {"r", "g", "b", "red", "green", "blue", "rgb", "color", "colour", "hex"}
+
+_GAP = r"[\s,;:=|()\[\]]+"
+_NUMBER = r"-?[0-9]{1,9}(?:\.0*)?"
+_NUMBERS = rf"(?:{_NUMBER}|#[0-9a-fA-F]{{6}})(?:{_GAP}(?:{_NUMBER}|#[0-9a-fA-F]{{6}}))*"
+LEADING = re.compile(rf"({_NUMBERS})(?:\)|\s+-)?{_GAP}(.+)")
+TRAILING = re.compile(rf"(.+?){_GAP}({_NUMBERS})[)\]]?")
+CVAT_LINE = re.compile(r"(.+?):\s*([0-9]+),\s*([0-9]+),\s*([0-9]+)(?::.*)?")
+EVERY_VALUE = re.compile(r"all\s*:\s*(.+)", re.IGNORECASE)
+MAX_LINE = 300
 
 
 def is_background(name: str) -> bool:
-    return name.strip("_").casefold() == "background"
+    return class_key(name) in BACKGROUNDS
+
+
+def is_void(name: str) -> bool:
+    """Whether the name stands for pixels that nobody labelled."""
+    return class_key(name) in VOIDS
+
+
+def is_class(name: str) -> bool:
+    return not is_background(name) and not is_void(name)
 
 
 def unique_names(names: Iterable[str], where: Path) -> list[str]:
-    """In order, with the first spelling of names that differ only in letter case."""
+    """In order, with the first spelling of each class."""
     spellings: dict[str, str] = {}
     for name in names:
-        spellings.setdefault(name.casefold(), name)
+        spellings.setdefault(class_key(name), name)
     if len(spellings) >= IGNORE:
         raise FssError(f"{where} has {len(spellings):,} classes, and the limit is {IGNORE - 1}. Use fewer.")
     return list(spellings.values())
 
 
 def numbering(classes: list[str]) -> dict[str, int]:
-    """Labels by case-folded name."""
-    return {name.casefold(): label for label, name in enumerate(classes, 1)}
+    """Labels by ``class_key``."""
+    return {class_key(name): label for label, name in enumerate(classes, 1)}
+
+
+def label_of(name: str, labels: dict[str, int]) -> int:
+    """By ``numbering``. Any other name is background, or ignored if it is a word for that."""
+    return labels.get(class_key(name), IGNORE if is_void(name) else 0)
 
 
 def find_list(*folders: Path) -> Path | None:
-    paths = [path for folder in folders for path in files_in(folder, ".txt", ".names")]
-    return next((path for path in paths if path.name.lower() in FILE_NAMES), None)
+    paths = [path for folder in folders for path in files_in(folder, ".txt", ".names", ".csv")]
+    lists = [path for path in paths if path.name.lower() in FILE_NAMES]
+    return min(lists, key=lambda path: path.suffix.lower() == ".csv", default=None)
+
+
+class Entry(NamedTuple):
+    name: str
+    value: int | None = None
+    colour: int | None = None
+
+
+def _cells(line: str, path: Path) -> list[str]:
+    """A line of a table, cut at whichever separator it has. Quotes are undone."""
+    separator = next((mark for mark in "\t;" if mark in line), ",")
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+    except csv.Error as error:
+        raise FssError(f"{path}: {error}. Write each class on one line.") from error
+
+
+def _is_header(line: str, path: Path) -> bool:
+    heads = NAME_HEADS | NUMBER_HEADS | COLOUR_HEADS
+    cells = {class_key(cell.strip(":")) for cell in _cells(line, path) if cell}
+    words = {class_key(word) for word in re.split(_GAP, line) if word}
+    if len(cells) > 1:
+        return bool(cells & NAME_HEADS) and bool(cells & (NUMBER_HEADS | COLOUR_HEADS))
+    return cells <= NAME_HEADS - {"label"} or (len(words) > 1 and words <= heads and bool(words & NAME_HEADS))
+
+
+def _entry(name: str, numbers: str) -> Entry | None:
+    """With a value, a colour, or a value and then a colour. None if the numbers are none of these."""
+    words = re.split(_GAP, numbers.strip())
+    colours = [int(word[1:], 16) for word in words if word.startswith("#")]
+    values = [int(float(word)) for word in words if word and not word.startswith("#")]
+    if len(values) >= 3 and all(0 <= value <= 255 for value in values[-3:]):
+        values, colours = values[:-3], [*colours, colour_code(*values[-3:])]
+    if len(values) > 1 or len(colours) > 1 or not (values or colours):
+        return None
+    return Entry(name.strip("\"' "), values[0] if values else None, colours[0] if colours else None)
+
+
+def _numbered(line: str, layout: str) -> Entry | None:
+    """The line as a name with numbers before it, after it, or on both sides."""
+    before, name, after = "", line.replace('"', "").rstrip(",;"), ""
+    if layout != "after":
+        if not (match := LEADING.fullmatch(name)):
+            return None
+        before, name = match.groups()
+    if layout != "before":
+        if not (match := TRAILING.fullmatch(name)):
+            return None
+        name, after = match.groups()
+    return _entry(name, f"{before} {after}")
+
+
+def _from_table(header: str, lines: list[str], path: Path) -> list[Entry]:
+    """Columns are known by their heads, so their order and any further ones do not matter."""
+    heads = [class_key(cell) for cell in _cells(header, path)]
+    names = [place for place, head in enumerate(heads) if head in NAME_HEADS]
+    numbers = [place for place, head in enumerate(heads) if head in NUMBER_HEADS]
+    numbers = sorted(numbers, key=lambda place: "value" not in heads[place])[:1]
+    numbers += [place for place, head in enumerate(heads) if head in COLOUR_HEADS]
+    entries = []
+    for line in lines:
+        cells = _cells(line, path)
+        if cells == _cells(header, path):
+            continue
+        given = " ".join(cells[place].strip("()[]") for place in numbers if place < len(cells))
+        entry = _entry(cells[names[0]], given) if names[0] < len(cells) and re.fullmatch(_NUMBERS, given) else None
+        if entry is None or not entry.name or any(cells[len(heads) :]):
+            raise FssError(f'{path}: the line "{line}" does not fit the header "{header}". Correct or remove it.')
+        entries.append(entry)
+    return entries
+
+
+def _from_lines(lines: list[str], path: Path) -> list[Entry]:
+    """Numbers count only if every line has them in the same place, since a name may hold a number too."""
+    cvat = [CVAT_LINE.fullmatch(line) for line in lines]
+    if any(cvat):
+        found = [match and _entry(match[1], " ".join(match.group(2, 3, 4))) for match in cvat]
+        return [entry or Entry(line.removesuffix(":::")) for entry, line in zip(found, lines, strict=True)]
+    for layout in ("both", "before", "after"):
+        entries = [entry for line in lines if (entry := _numbered(line, layout))]
+        distinct = len({class_key(entry.name) for entry in entries}) == len(lines)
+        spaced = all(re.fullmatch(r"[^,;:=|\t]*", line) for line in lines)
+        if spaced and len(lines) == 1 and layout == "after":  # as in "type 2"
+            continue
+        if distinct and not any(re.fullmatch(_NUMBERS, entry.name) for entry in entries):
+            return entries
+    marked = [line for line in lines if re.match(rf"{_NUMBER}\s*[,;:=|\t]", line)]
+    if marked:
+        odd = next((line for line in lines if line not in marked), None)
+        fault = f'numbers some classes, but not "{odd}"' if odd else "names a class twice"
+        raise FssError(f"{path} {fault}. Write each class on one line, as in 1: cat.")
+    if len(lines) == 1 and len(cells := _cells(lines[0], path)) > 2:
+        raise FssError(f"{path} has {len(cells)} names on its one line. Write each class on a line of its own.")
+    return [Entry(re.sub(r"^[-*•]\s+", "", line).rstrip(",;").strip("\"' ")) for line in lines]
 
 
 @dataclass(frozen=True)
 class ClassList:
-    names: list[str]  # in the file's order, background too
-    colours: list[int | None]
+    path: Path
+    entries: list[Entry]  # in the file's order, background too
+    every_value: bool = False  # its one class is whatever is not background
 
     @staticmethod
     def read(path: Path) -> "ClassList":
-        lines = [line for line in read_lines(path) if line and not line.startswith("#") and line != IGNORED_NAME]
-        found = [re.fullmatch(r"(.+?):\s*(\d+),\s*(\d+),\s*(\d+)(:.*)?", line) for line in lines]
-        names = [match[1] if match else line for match, line in zip(found, lines, strict=True)]
-        if not names or len(unique_names(names, path)) < len(names):
-            raise FssError(f"{path} {'names a class twice' if names else 'is empty'}. Write each class on one line.")
-        return ClassList(names, [colour_code(*map(int, match.group(2, 3, 4))) if match else None for match in found])
+        lines = [line for line in read_lines(path) if line.strip(",; \t") and line != IGNORED_NAME]
+        lines = [line for line in lines if not re.match(r"#(?![0-9a-fA-F]{6}\b)|sep=.$", line)]
+        if any(len(line) > MAX_LINE for line in lines):
+            raise FssError(f"{path} has a line of over {MAX_LINE} characters. Write each class on one line.")
+        if len(lines) == 1 and (match := EVERY_VALUE.fullmatch(lines[0])):
+            return ClassList(path, [Entry(match[1])], every_value=True)
+        headers = [place for place, line in enumerate(lines[:-1]) if _is_header(line, path)]
+        if headers and len(list(filter(None, _cells(lines[headers[0]], path)))) > 1:
+            entries = _from_table(lines[headers[0]], lines[headers[0] + 1 :], path)
+        else:
+            entries = _from_lines(lines[1:] if headers[:1] == [0] else lines, path)
+        listed = ClassList(path, entries)
+        listed._check()
+        return listed
+
+    def _check(self) -> None:
+        if not self.entries or len(unique_names(self.names, self.path)) < len(self.entries):
+            fault = "names a class twice" if self.entries else "is empty"
+            raise FssError(f"{self.path} {fault}. Write each class on one line.")
+        values = [entry.value for entry in self.entries if entry.value is not None]
+        if len(set(values)) < len(values):
+            raise FssError(f"{self.path} gives two classes the same number. Give each its own.")
+
+    @property
+    def names(self) -> list[str]:
+        return [entry.name for entry in self.entries]
+
+    @property
+    def classes(self) -> list[str]:
+        """Without the background and what is ignored."""
+        return [name for name in self.names if is_class(name)]
+
+    @property
+    def numbered(self) -> bool:
+        return all(entry.value is not None for entry in self.entries)

@@ -13,10 +13,23 @@ from typing import Any
 
 from fsscli.errors import FssError
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm", ".avif")
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".jp2", ".j2k", ".png", ".apng", ".webp", ".avif", ".gif", ".bmp"),
+    *(".tif", ".tiff", ".btf", ".tga", ".ppm", ".pgm", ".pbm", ".pnm"),
+)
+# Files that look like images and are not read. They are listed as skipped, never passed over.
+UNREAD_SUFFIXES = (
+    *(".heic", ".heif", ".hif", ".jxl", ".jxr", ".exr", ".hdr", ".psd", ".xcf", ".svg", ".ico", ".pcx", ".dds", ".qoi"),
+    *(".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".orf", ".raf", ".rw2", ".pef", ".srw", ".raw"),
+    *(".dcm", ".dicom", ".nii", ".nii.gz", ".nrrd", ".mha", ".mhd", ".mrc", ".fits", ".fit", ".pfm"),
+    *(".czi", ".nd2", ".lif", ".lsm", ".oib", ".oir", ".ims", ".vsi", ".dm3", ".dm4", ".svs", ".ndpi", ".mrxs", ".scn"),
+    *(".ecw", ".sid", ".img", ".mp4", ".mov", ".avi", ".mkv", ".webm"),
+)
 MAX_JSON_BYTES = 4_000_000_000
 MALFORMED = (KeyError, TypeError, ValueError, IndexError, OverflowError, AttributeError, RecursionError)
-SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "val"}
+SPLITS = {"train": "train", "training": "train"} | dict.fromkeys(
+    ("val", "valid", "validation", "test", "testing"), "val"
+)
 
 
 def _chosen(folder: Path, names: list[str], suffixes: tuple[str, ...]) -> list[Path]:
@@ -50,9 +63,15 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
+def is_split(name: str) -> bool:
+    """Whether a name is that of a split and no more, such as valid, train2017 or test_set."""
+    return re.sub(r"[-_ ]?([0-9]+|set|data)$", "", name.lower()) in SPLITS
+
+
 def split_named(*words: str) -> str:
     """train or val if a folder or file name says so, as in train2017 or instances_val; else nothing."""
-    return next((SPLITS[part] for word in words for part in re.findall("[a-z]+", word.lower()) if part in SPLITS), "")
+    parts = [re.sub("(set|data)$", "", part) for word in words for part in re.findall("[a-z]+", word.lower())]
+    return next((SPLITS[part] for part in parts if part in SPLITS), "")
 
 
 def read_lines(path: Path) -> list[str]:
@@ -70,6 +89,8 @@ def read_json(path: Path, what: str, hook: Callable[[dict[str, Any]], Any] | Non
         raise FssError(f"{path} is over {MAX_JSON_BYTES // 10**9} GB, the limit for an annotation file.")
     try:
         yield json.loads(path.read_bytes(), object_hook=hook)
+    except UnicodeDecodeError as error:
+        raise FssError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except MALFORMED as error:
         fault = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise FssError(f"{path} is not {what} ({fault}). Correct it, or export it again.") from error

@@ -3,23 +3,25 @@
 import base64
 import io
 import math
-from functools import partial
+import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from fsscli.config.settings import IGNORE
 from fsscli.errors import FssError
-from fsscli.formats.classes import IGNORED_NAME, ClassList, find_list, is_background, numbering, unique_names
-from fsscli.formats.files import IMAGE_SUFFIXES, SPLITS, ImageFinder, files_under, read_json, split_named
-from fsscli.formats.images import image_shape, opened
-from fsscli.formats.listing import CUSTOM, Item, Listing
+from fsscli.formats.classes import ClassList, find_list, is_class, label_of, numbering, unique_names
+from fsscli.formats.files import IMAGE_SUFFIXES, ImageFinder, files_under, is_split, read_json, split_named
+from fsscli.formats.images import Page, opened, stated_shape
+from fsscli.formats.listing import CUSTOM, Boxes, Item, Listing
 from fsscli.formats.masks import Labels
 
 WHAT = "a LabelMe file"
 LINE_WIDTH, POINT_RADIUS = 10, 5
+# Accented letters and signs alone are no word. Some Chinese names in GBK are valid UTF-8, and come out so.
+GARBLED = re.compile("[\u0080-\u036f]+")
 
 
 def _paint(canvas: Image.Image, shape: dict[str, Any], label: int) -> None:
@@ -46,23 +48,45 @@ def _paint(canvas: Image.Image, shape: dict[str, Any], label: int) -> None:
         raise ValueError(f"the shape type {kind} is unknown")
 
 
-def _draw(path: Path, image: Path, labels: dict[str, int]) -> Labels:
-    height, width = image_shape(image)
-    with read_json(path, WHAT) as content:
-        stated = (int(content.get("imageWidth") or width), int(content.get("imageHeight") or height))
-        if stated != (width, height):
-            raise FssError(
-                f"{path} was drawn on {stated[0]} x {stated[1]} pixels, but {image.name} is {width} x {height} "
-                "as displayed. Use the image that was labelled."
-            )
-        canvas = Image.new("L", stated)
-        for shape in content["shapes"]:
-            name = str(shape["label"]).strip()
-            try:
-                _paint(canvas, shape, IGNORE if name == IGNORED_NAME else labels.get(name.casefold(), 0))
-            except OSError as error:
-                raise ValueError(f"the mask of {name} is no image") from error
-    return np.asarray(canvas)
+def _name(shape: dict[str, Any]) -> str:
+    return str(shape["label"]).strip()
+
+
+class Drawing(NamedTuple):
+    """The JSON file of one image."""
+
+    path: Path
+    image: Path | Page
+    labels: dict[str, int]  # as ``numbering`` gives them
+
+    def _draw(self, fill_boxes: bool) -> tuple[Labels, Boxes]:
+        height, width = stated_shape(self.image)
+        boxes: Boxes = []
+        with read_json(self.path, WHAT) as content:
+            stated = (int(content.get("imageWidth") or width), int(content.get("imageHeight") or height))
+            if stated != (width, height):
+                raise FssError(
+                    f"{self.path} was drawn on {stated[0]} x {stated[1]} pixels, but {self.image} is "
+                    f"{width} x {height} as displayed. Use the image that was labelled."
+                )
+            canvas = Image.new("L", stated)
+            for shape in content["shapes"]:
+                label = label_of(_name(shape), self.labels)
+                if shape.get("shape_type") == "rectangle" and 0 < label < IGNORE and not fill_boxes:
+                    corners = np.array(shape["points"], float)
+                    boxes.append((label, (*corners.min(0).tolist(), *(corners.max(0) + 1).tolist())))
+                    continue
+                try:
+                    _paint(canvas, shape, label)
+                except OSError as error:
+                    raise ValueError(f"the mask of {_name(shape)} is no image") from error
+        return np.asarray(canvas), boxes
+
+    def filled(self) -> Labels:
+        return self._draw(fill_boxes=True)[0]
+
+    def apart(self) -> tuple[Labels, Boxes]:
+        return self._draw(fill_boxes=False)
 
 
 class LabelMeReader:
@@ -72,29 +96,52 @@ class LabelMeReader:
         self.root, self.documents, self.class_list = root, documents, find_list(root)
 
     def files(self) -> list[Path]:
-        return [*self.documents, *files_under(self.root, *IMAGE_SUFFIXES), *filter(None, [self.class_list])]
+        return [*files_under(self.root, *IMAGE_SUFFIXES), *self.annotation_files()]
 
-    def read(self) -> Listing:
-        listing, finder, names, pairs = Listing([], []), ImageFinder(self.root), set[str](), {}
+    def annotation_files(self) -> list[Path]:
+        return [*self.documents, *filter(None, [self.class_list])]
+
+    def _documents(self, notes: list[str]) -> dict[Path, tuple[Path, set[str]]]:
+        """By image, its JSON file and the names in it."""
+        finder, found = ImageFinder(self.root), dict[Path, tuple[Path, set[str]]]()
         stems = {path.with_suffix(""): path for path in files_under(self.root, *IMAGE_SUFFIXES)}
         for path in self.documents:
             with read_json(path, WHAT) as content:
                 if "shapes" not in content:
-                    listing.notes.append(f"{path.name} is not {WHAT}; left out.")
+                    notes.append(f"{path.name} is not {WHAT}; left out.")
                     continue
-                image = finder.find(str(content.get("imagePath")), [path.parent]) or stems.get(path.with_suffix(""))
-                if image or content.get("imageData"):
-                    pairs[path] = image or path
-                    names |= {str(shape["label"]).strip() for shape in content["shapes"]}
-                else:
-                    listing.notes.append(f"{path.name}: its image {content.get('imagePath')} is missing; left out.")
-        unlabelled = sorted(set(stems.values()) - set(pairs.values()))
-        listing.notes += [f"{path.relative_to(self.root)} has no JSON file; left out." for path in unlabelled]
-        ordered = (ClassList.read(self.class_list).names if self.class_list else []) + sorted(names - {IGNORED_NAME})
-        listing.classes = unique_names((name for name in ordered if not is_background(name)), self.root)
+                written, beside = str(content.get("imagePath")), stems.get(path.with_suffix(""))
+                image = finder.find(written, [path.parent]) or beside or (path if content.get("imageData") else None)
+                names = set(map(_name, content["shapes"]))
+            if image is None:
+                notes.append(f"{path.name}: its image {written} is missing; left out.")
+            elif beside and image.stem.lower() != beside.stem.lower():
+                raise FssError(f"{path} lies beside {beside.name}, but its imagePath is {written}. Correct imagePath.")
+            elif image in found:
+                raise FssError(
+                    f"{found[image][0]} and {path} both label {image.name}. Correct imagePath, or remove one."
+                )
+            else:
+                found[image] = path, names
+        unlabelled = sorted(set(stems.values()) - found.keys())
+        notes += [f"{path.relative_to(self.root)} has no JSON file; left out." for path in unlabelled]
+        return found
+
+    def read(self) -> Listing:
+        listing = Listing([], [])
+        documents = self._documents(listing.notes)
+        listed = ClassList.read(self.class_list).classes if self.class_list else []
+        used = {name: path for path, names in documents.values() for name in names if is_class(name)}
+        if garbled := sorted(name for name in used if GARBLED.fullmatch(name) and name not in listed):
+            raise FssError(
+                f"{used[garbled[0]]} has the label {garbled[0]}, which looks like text in another encoding, such as "
+                "GBK. Save the file as UTF-8. If the label is right, list it in classes.txt."
+            )
+        listing.classes = unique_names([*listed, *sorted(used)], self.root)
         labels = numbering(listing.classes)
-        for path, image in pairs.items():
-            place = path.relative_to(self.root).with_suffix("")
-            split = split_named(*(part for part in place.parts[:-1] if part.lower() in SPLITS))
-            listing.items.append(Item(place.as_posix(), split, image, partial(_draw, path, image, labels), str(path)))
+        for image, (path, names) in documents.items():
+            place, drawn = path.relative_to(self.root).with_suffix(""), Drawing(path, image, labels)
+            split = split_named(*filter(is_split, place.parts[:-1]))
+            shown = {label_of(name, labels) for name in names}
+            listing.items.append(Item(place.as_posix(), split, image, drawn.filled, str(path), drawn.apart, shown.copy))
         return listing

@@ -1,148 +1,306 @@
-"""Reading label maps, and masks of one object in the many ways that people save them."""
+"""What a mask's values mean. docs/images.md has these rules as a table."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageColor, ImageOps
+from PIL import ImageColor
 from scipy import ndimage
 
 from fsscli.config.settings import IGNORE
 from fsscli.errors import FssError
-from fsscli.formats.images import Picture, describe, opened
+from fsscli.formats.images import Picture
+from fsscli.formats.maskfiles import BLACK, WHITE, MaskFile, border_of, open_mask, split_colours
+from fsscli.formats.maskfiles import colour_code as colour_code
+from fsscli.progress import Reporter
 
 # [H, W]: 0 is background, 1..N are classes, IGNORE counts in no loss and no score.
 Labels = NDArray[np.uint8]
-FLAT_COLOURS = 64  # more than this under an alpha channel is a photograph
-EDGE_VALUES = 8  # more than this may be a soft edge
+MaskValue = int | str  # a number, a colour, or ALL
+
+ALL = "all"
+FIRST_GREY = 64  # a smaller value is a class number, and one from here on a grey that was picked to be seen
+SPECK_PIXELS = 4
 CHECKED_SIDE = 1024
-CHOOSE_ONE = "Choose one with --mask-value, or give all of them with --examples."
+VOC_VOID = colour_code(224, 224, 192)
+CHOOSE_ONE = f"Choose one with --mask-value, or take them as one class with --mask-value {ALL}."
 
 
-def colour_code(red: int, green: int, blue: int) -> int:
-    return red << 16 | green << 8 | blue
+@dataclass(frozen=True)
+class Convention:
+    """What a whole set's masks tell of each of them. A lone mask is judged by itself."""
+
+    ground: Literal["black", "white", "either"] = "either"
+    ignores_255: bool = False
+    remedy: str = CHOOSE_ONE
 
 
-@dataclass
-class _Stored:
-    values: NDArray[Any]  # grey levels, palette indices, or colour codes
-    coloured: bool
-    file_format: str | None
-    image: Image.Image
-
-    @property
-    def lossy(self) -> bool:
-        return self.file_format in ("JPEG", "MPO")
-
-    def spell(self, values: list[int]) -> str:
-        return ", ".join(f"#{value:06x}" if self.coloured else str(value) for value in values[:8])
+LONE = Convention()
 
 
-def _distinct(values: NDArray[Any]) -> list[int]:
-    flat = values.ravel()
-    return np.unique(np.concatenate([flat[:1], flat[1:][flat[1:] != flat[:-1]]])).tolist()
+def _levels(mask: MaskFile) -> NDArray[Any]:
+    """How bright each pixel looks."""
+    if mask.palette:
+        return split_colours(np.array(mask.palette + [BLACK] * 256)).max(-1)[mask.values]
+    return split_colours(mask.values).max(-1) if mask.coloured else mask.values
 
 
-def _decode(picture: Picture) -> _Stored:
-    with opened(picture, "mask") as stored:
-        file_format = getattr(picture, "format", stored.format)
-        image = ImageOps.exif_transpose(stored)
-    if image.mode == "F":
-        numbers = np.asarray(image)
-        return _Stored((numbers if numbers.max() > 1 else numbers > 0.5).astype(np.int32), False, None, image)
-    if image.mode in ("1", "L", "P") or image.mode.startswith("I"):
-        return _Stored(
-            np.asarray(image).astype(np.int32 if image.mode[0] == "I" else np.uint8), False, file_format, image
+def _has_two_tones(mask: MaskFile, inside: NDArray[np.bool_], level: float) -> bool:
+    """Whether the object and the background are each of one tone, away from their edges."""
+    step = max(inside.shape) // CHECKED_SIDE + 1
+    values = (_levels(mask) if mask.palette else mask.values)[::step, ::step]
+    tones = split_colours(values) if mask.coloured else values[..., None]
+    for side in (inside[::step, ::step], ~inside[::step, ::step]):
+        core = tones[ndimage.binary_erosion(side, iterations=3)].astype(np.float32)
+        if len(core) and (np.abs(core - np.median(core, 0)).max(1) > 0.2 * level + 1).mean() > 0.02:
+            return False
+    return True
+
+
+def _slopes(levels: NDArray[Any]) -> bool:
+    """Whether the values between black and the brightest form edges. Labels and ids form plateaus, however small."""
+    top = int(levels.max())
+    if top < FIRST_GREY or levels.min() < 0:
+        return False
+    between = (levels > 0) & (levels < top)
+    middle = (levels > 0.1 * top) & (levels < 0.9 * top)
+    highest = ndimage.maximum_filter(levels, 3)
+    flat = between & (highest == ndimage.minimum_filter(levels, 3))
+    peaks = middle & (highest == levels)
+    return bool(
+        (levels[between] > top // 4).any() and flat.sum() < 0.1 * between.sum() and peaks.sum() <= 0.3 * middle.sum()
+    )
+
+
+def _blurred_object(mask: MaskFile) -> Labels | None:
+    """The bright side of a mask whose edges were blurred, by JPEG, a brush or resizing. None for any other."""
+    lossy = mask.jpeg or (mask.file_format in ("WEBP", "AVIF") and len(mask.used) > 8)
+    if not lossy and (len(mask.used) < 3 or (mask.palette and len(mask.used) <= 8)):
+        return None
+    levels = _levels(mask)
+    if not lossy and not _slopes(levels):
+        return None
+    level = np.median(levels[levels > levels.max() // 2]) if levels.any() else 1
+    inside = levels > level / 2
+    if not _has_two_tones(mask, inside, level):
+        return None
+    labels = inside.astype(np.uint8)
+    if len(mask.used) == 3 and not lossy:  # one grey along the edge is on neither side
+        labels[(levels > levels.min()) & (levels < levels.max())] = IGNORE
+    return labels
+
+
+def _background(mask: MaskFile) -> int:
+    """0, unless a palette was reordered, or the objects were painted in colours on white."""
+    colours = {mask.colour_of(value): value for value in reversed(mask.used)}
+    if mask.palette and len(mask.used) <= 2 and colours.get(BLACK, IGNORE) != IGNORE:
+        return colours[BLACK]
+    painted = mask.coloured and BLACK not in colours and WHITE in colours
+    return WHITE if painted and (border_of(mask.values) == WHITE).mean() > 0.5 else 0
+
+
+def _is_white(mask: MaskFile, value: int) -> bool:
+    return mask.colour_of(value) == WHITE or (not mask.coloured and value == 65535)
+
+
+def _may_ignore_255(mask: MaskFile) -> bool:
+    """In colours and among ids that run up to it, 255 is a value like any other."""
+    return not mask.coloured and mask.used[-1] == IGNORE and IGNORE - 1 not in mask.used
+
+
+def _are_class_numbers(mask: MaskFile, values: Sequence[int]) -> bool:
+    return bool(values) and (mask.palette is not None or max(values) < FIRST_GREY)
+
+
+def _are_strays(mask: MaskFile, values: Sequence[int]) -> bool:
+    """Whether these values are only specks, beside an object of 255 on a black ground."""
+    marked, white = np.isin(mask.values, values), mask.values == IGNORE
+    if marked.sum() > 0.05 * white.sum() or border_of(white).mean() > 0.9:
+        return False
+    return bool(np.bincount(ndimage.label(marked, np.ones((3, 3)))[0][marked]).max() <= SPECK_PIXELS)
+
+
+def _as_labels(mask: MaskFile, objects: Sequence[int], ignores_255: bool) -> Labels:
+    labels = np.isin(mask.values, objects).view(np.uint8)
+    if ignores_255:
+        labels[mask.values == IGNORE] = IGNORE
+    return labels
+
+
+def _picked(mask: MaskFile, value: MaskValue) -> list[int]:
+    """The values in use that a number or a colour names."""
+    text = str(value).strip()
+    try:
+        if text.removeprefix("-").isdecimal():
+            return [used for used in mask.used if used == int(text) * (WHITE // 255 if mask.coloured else 1)]
+        colour = colour_code(*ImageColor.getrgb(text)[:3])
+    except ValueError:
+        raise FssError(f"--mask-value {value}: write a number, a colour such as '#ff0000', or {ALL}.") from None
+    return [used for used in mask.used if mask.colour_of(used) == colour]
+
+
+def is_all(value: MaskValue | None) -> bool:
+    return str(value).strip().lower() == ALL
+
+
+def _chosen_object(mask: MaskFile, value: MaskValue, convention: Convention) -> Labels:
+    """The object that ``--mask-value`` names. It is empty if the mask lacks that value."""
+    if mask.jpeg or (not is_all(value) and len(mask.used) > 3):
+        blurred = _blurred_object(mask)
+        side = {"0": 0, "black": 0, "#000000": 0, "255": 1, "white": 1, "#ffffff": 1, ALL: 1}.get(str(value).lower())
+        if blurred is not None and side is not None:
+            return (blurred == side).view(np.uint8)
+    if mask.jpeg:
+        raise FssError(f"{mask.name} is a JPEG, which blurs its values. Save the mask as a PNG.")
+    background = _background(mask)
+    others = [used for used in mask.used if used not in (background, IGNORE)]
+    if is_all(value):
+        ignores_255 = _may_ignore_255(mask) and (convention.ignores_255 or _are_class_numbers(mask, others))
+        return _as_labels(mask, [used for used in mask.used if used != background], ignores_255)
+    picked = _picked(mask, value)
+    numbered = convention.ignores_255 or _are_class_numbers(mask, others[:1])
+    return _as_labels(mask, picked, _may_ignore_255(mask) and numbered and IGNORE not in picked)
+
+
+def _only_object(mask: MaskFile, convention: Convention) -> tuple[Labels, bool]:
+    """The object of a mask that has one, and whether it is white."""
+    blurred = _blurred_object(mask)
+    if blurred is not None:
+        return blurred, not mask.coloured or bool(np.median(split_colours(mask.values[blurred == 1]).min(-1)) > 200)
+    if mask.jpeg:
+        raise FssError(f"{mask.name} is a JPEG of more than an object on black. Save the mask as a PNG.")
+    background = _background(mask)
+    marked = [value for value in mask.used if value != background]
+    others = marked[:-1] if _may_ignore_255(mask) else marked
+    if others != marked and convention.ignores_255 and len(others) <= 1:
+        return _as_labels(mask, others, True), False
+    if len(marked) <= 1:
+        return _as_labels(mask, marked, False), bool(marked) and _is_white(mask, marked[0])
+    if others != marked and _are_strays(mask, others):
+        return _as_labels(mask, [IGNORE], False), True
+    if len(others) == 1 and background in mask.used and _are_class_numbers(mask, others):
+        labels = _as_labels(mask, others, True)
+        unknown = labels == IGNORE
+        if mask.palette or (labels == 1).sum() > 0.02 * unknown.sum() or border_of(unknown).mean() > 0.9:
+            return labels, False
+    classes = others if len(others) > 1 and _are_class_numbers(mask, others) else marked
+    raise FssError(f"{mask.name} marks {len(classes):,} classes ({mask.spell(classes)}). {convention.remedy}")
+
+
+def _ground(labels: Labels) -> str:
+    """Whether an object that was read as white looks more like the paper that a black one was drawn on."""
+    border, share = border_of(labels == 1).mean(), (labels == 1).mean()
+    if border < 0.9 or not 0.5 < share < 1:
+        return "black"
+    return "white" if border == 1 and share > 0.75 else "either"
+
+
+def ground_of(mask: MaskFile) -> str | None:
+    """What one mask suggests as a set's ``Convention.ground``. None if it is blank or has no single object."""
+    try:
+        labels, white = _only_object(mask, LONE)
+    except FssError:
+        return None
+    if labels.min() == labels.max():
+        return None
+    return _ground(labels) if white else "black"
+
+
+def numbers_beside_255(mask: MaskFile) -> list[int]:
+    """The class numbers of a mask that looks like a label map, in which 255 would mean ignored."""
+    others = [value for value in mask.used if value not in (_background(mask), IGNORE)]
+    if mask.coloured or mask.jpeg or len(others) != 1 or not _are_class_numbers(mask, others):
+        return []
+    return [] if IGNORE in mask.used and _are_strays(mask, others) else others
+
+
+def _inverted(labels: Labels) -> Labels:
+    return np.where(labels == IGNORE, labels, labels ^ 1)
+
+
+def object_in(mask: MaskFile, value: MaskValue | None, convention: Convention) -> Labels:
+    """``read_mask`` for one of a set's masks, which need not hold ``value``."""
+    if value is not None:
+        return _chosen_object(mask, value, convention)
+    labels, white = _only_object(mask, convention)
+    return _inverted(labels) if convention.ground == "white" and (white or not labels.any()) else labels
+
+
+def read_mask(picture: Picture, value: MaskValue | None = None, reporter: Reporter | None = None) -> Labels:
+    """One object's mask as 0, 1 and IGNORE. It may be empty.
+
+    ``value`` picks a label or a colour out of several, or is ``all``. ``reporter`` hears of a mask read as inverted.
+    """
+    mask = open_mask(picture)
+    if value is not None:
+        labels = _chosen_object(mask, value, LONE)
+        if not is_all(value) and not (labels == 1).any():
+            raise FssError(f"{mask.name} has no pixel of the value {value}. It holds {mask.spell(mask.used)}.")
+        return labels
+    labels, white = _only_object(mask, LONE)
+    ground = _ground(labels) if white else "black"
+    if ground == "black":
+        return labels
+    bright = "white" if mask.used[-1] != 65535 else "65535"
+    if ground == "either":
+        raise FssError(
+            f"{mask.name} is mostly white, along its border too, so the object may be its black or its white part. "
+            f"Say which with --mask-value black or --mask-value {bright}."
         )
-    channels = np.asarray(image.convert("RGBA"))
-    red, green, blue, alpha = np.moveaxis(channels, -1, 0)
-    coloured = not (np.array_equal(red, green) and np.array_equal(red, blue))
-    values = red.astype(np.int32) << 16 | green.astype(np.int32) << 8 | blue if coloured else red
-    if alpha.min() < alpha.max() or not alpha.any():
-        inside, colours = alpha > alpha.max() // 2, _distinct(values[alpha == alpha.max()])
-        if not 1 < len(colours) <= FLAT_COLOURS:
-            return _Stored(inside.view(np.uint8), False, None, image)
-        values = values * inside
-    return _Stored(values, coloured, file_format, image)
+    (reporter or Reporter()).note(
+        f"Warning: {mask.name} is black on white, so its black part is taken as the object. "
+        f"For the white part, give --mask-value {bright}."
+    )
+    return _inverted(labels)
+
+
+def _by_colour(mask: MaskFile, colours: Mapping[int, int]) -> dict[int, int] | None:
+    """The label of each value in use, if a class list gives all their colours."""
+    known: dict[int | None, int] = {BLACK: 0, VOC_VOID: IGNORE}
+    known.update(colours.items())
+    found = {value: known[mask.colour_of(value)] for value in mask.used if mask.colour_of(value) in known}
+    if mask.palette and IGNORE in mask.used and mask.colour_of(IGNORE) not in colours:
+        found[IGNORE] = IGNORE
+    return found if len(found) == len(mask.used) else None
+
+
+def labels_in(mask: MaskFile, numbers: Mapping[int, int], colours: Mapping[int, int], remedy: str) -> Labels:
+    """A label map, by the label that a class list gives each value or each colour. Colours come first."""
+    if mask.jpeg:
+        raise FssError(f"{mask.name} is a JPEG, which blurs label values. Save label maps as PNGs.")
+    found = _by_colour(mask, colours) if colours else None
+    if found is None and mask.coloured:
+        unlisted = [value for value in mask.used if value != BLACK and value not in colours]
+        raise FssError(
+            f"{mask.name} is an RGB image whose colours no class list gives ({mask.spell(unlisted)}). "
+            "Save label maps as palette or grey PNGs, or list each class as name:R,G,B in labelmap.txt."
+        )
+    if found is None:
+        found = {0: 0, IGNORE: IGNORE, **numbers}
+        if unknown := [value for value in mask.used if value not in found]:
+            raise FssError(f"{mask.name} holds the values [{mask.spell(unknown)}], which no class has. {remedy}")
+        shown = {value: mask.colour_of(value) for value in mask.used if mask.palette and value}
+        if any(colour and colours.get(colour, found[value]) != found[value] for value, colour in shown.items()):
+            raise FssError(
+                f"{mask.name} has a palette that agrees with the class list neither in its colours nor in its order. "
+                "List each of its colours as name:R,G,B."
+            )
+    labels = np.array([found[value] for value in mask.used], np.uint8)
+    if mask.values.dtype != np.uint8:
+        return labels[np.searchsorted(mask.used, mask.values)]
+    lookup = np.zeros(256, np.uint8)
+    lookup[mask.used] = labels
+    return lookup[mask.values]
 
 
 def read_labels(picture: Picture, colours: Mapping[int, int] | None = None) -> Labels:
     """A label map: by index or grey level, or with ``colours``, from colour codes to labels."""
-    stored, name = _decode(picture), describe(picture, "label map")
-    if stored.lossy:
-        raise FssError(f"{name} is a JPEG, which blurs label values. Save label maps as PNGs.")
-    if colours and stored.image.mode in ("RGB", "RGBA"):
-        codes = stored.values.astype(np.int32) * (1 if stored.coloured else colour_code(1, 1, 1))
-        used = _distinct(codes)
-        if set(used) <= {0, *colours}:
-            return np.array([colours.get(code, 0) for code in used], np.uint8)[np.searchsorted(used, codes)]
-    if stored.coloured:
-        raise FssError(
-            f"{name} is an RGB image whose colours no class list gives. "
-            "Save label maps as palette or grey PNGs, or list each class as name:R,G,B in labelmap.txt."
-        )
-    if not 0 <= stored.values.min() <= stored.values.max() <= IGNORE:
-        raise FssError(f"{name} holds values outside 0 to {IGNORE}. Number the classes from 1.")
-    return stored.values.astype(np.uint8)
-
-
-def _two_toned(stored: _Stored) -> NDArray[np.bool_] | None:
-    """The bright side of a mask whose edges are blurred, by JPEG or by a brush. None if it has more tones."""
-    levels = np.asarray(stored.image.convert("RGB")).max(-1) if stored.coloured else stored.values
-    level = np.median(levels[levels > levels.max() // 2]) if levels.any() else 1
-    inside = levels > level / 2
-    step = max(inside.shape) // CHECKED_SIDE + 1
-    tones = (np.asarray(stored.image.convert("RGB")) if stored.coloured else levels[..., None])[::step, ::step]
-    for side in (inside[::step, ::step], ~inside[::step, ::step]):
-        core = tones[ndimage.binary_erosion(side, iterations=3)].astype(np.float32)
-        if len(core) and (np.abs(core - np.median(core, 0)).max(1) > 0.2 * level + 1).mean() > 0.02:
-            return None
-    # A label map's small class numbers are as dark as background, but form flat areas.
-    if not stored.lossy and stored.file_format not in ("WEBP", "AVIF"):
-        sample = stored.values[::step, ::step]
-        if len(_distinct(sample[ndimage.minimum_filter(sample, 5) == ndimage.maximum_filter(sample, 5)])) > 2:
-            return None
-    return inside
-
-
-def _background(stored: _Stored, used: list[int]) -> int:
-    """0, unless a palette was reordered so that another entry is the black one."""
-    palette = stored.image.getpalette() if stored.image.mode == "P" else None
-    black = [index for index in used if palette and palette[3 * index : 3 * index + 3] == [0, 0, 0]]
-    return black[0] if len(black) == 1 and len(used) <= 2 and black != [IGNORE] else 0
-
-
-def _chosen(value: int | str, stored: _Stored) -> int:
-    try:
-        return colour_code(*ImageColor.getrgb(str(value))[:3]) if stored.coloured else int(value)
-    except ValueError:
-        return -1
-
-
-def read_mask(picture: Picture, value: int | str | None = None, remedy: str = CHOOSE_ONE) -> Labels:
-    """One object's mask as 0, 1 and IGNORE. ``value`` picks a label or colour out of several. It may be empty."""
-    stored, name = _decode(picture), describe(picture, "mask")
-    used = _distinct(stored.values)
-    if value is None and (stored.lossy or len(used) > EDGE_VALUES):
-        inside = _two_toned(stored)
-        if inside is not None:
-            return inside.view(np.uint8)
-    if stored.lossy:
-        raise FssError(f"{name} is a JPEG of more than an object on black. Save the mask as a PNG.")
-    ignored = IGNORE if len(used) > 2 and not stored.coloured else None
-    classes = [number for number in used if number not in (_background(stored, used), ignored)]
-    if value is not None:
-        if _chosen(value, stored) not in used:
-            raise FssError(f"{name} has no pixel of the value {value}. It holds {stored.spell(used)}.")
-        classes = [_chosen(value, stored)]
-    if len(classes) > 1:
-        raise FssError(f"{name} marks {len(classes):,} classes ({stored.spell(classes)}). {remedy}")
-    mask = np.isin(stored.values, classes).view(np.uint8)
-    if ignored is not None and classes != [ignored]:
-        mask[stored.values == ignored] = IGNORE
-    return mask
+    mask = open_mask(picture, "label map")
+    if mask.values.dtype == np.uint8 and not mask.jpeg and not colours:
+        return mask.values.copy()
+    return labels_in(mask, {value: value for value in range(IGNORE)}, colours or {}, "Number the classes from 1.")
 
 
 def box_mask(box: Sequence[float], shape: tuple[int, int], name: str) -> NDArray[np.bool_]:

@@ -54,7 +54,7 @@ class VocReader:
         if reader is None or not (reader.sbd or (reader.lists / "val.txt").is_file()):
             return None
         listed = find_list(reader.root)
-        return reader if listed is None or ClassList.read(listed).names[-len(CLASSES) :] == CLASSES else None
+        return reader if listed is None or ClassList.read(listed).classes[-len(CLASSES) :] == CLASSES else None
 
     def _images(self) -> dict[str, Path]:
         sbd = files_in(self.sbd / "img", ".jpg") if self.sbd else []
@@ -68,8 +68,12 @@ class VocReader:
         return self._extra_masks() | {path.stem: path for path in files_in(self.root / "SegmentationClass", ".png")}
 
     def files(self) -> list[Path]:
+        return [*self._images().values(), *self.annotation_files()]
+
+    def annotation_files(self) -> list[Path]:
         lists = files_in(self.lists, ".txt") + ([self.extra_list] if self.extra_list else [])
-        return [*lists, *self._images().values(), *self._extra_masks().values(), *self._masks().values()]
+        objects = files_in(self.root / "SegmentationObject", ".png")
+        return [*lists, *self._extra_masks().values(), *self._masks().values(), *objects]
 
     def read(self) -> Listing:
         images, masks = self._images(), self._masks()

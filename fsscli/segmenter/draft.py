@@ -13,6 +13,7 @@ from fsscli.config.settings import IGNORE
 from fsscli.errors import FssError, suggest
 from fsscli.formats.classes import UNNAMED, numbering
 from fsscli.formats.masks import Labels
+from fsscli.formats.names import class_key
 from fsscli.segmenter.draft_actions import (
     Box,
     Brush,
@@ -82,7 +83,7 @@ class Draft:
         scale = min(1, math.sqrt(CELLS / math.prod(self.shape)))
         self._grid = max(1, round(self.shape[0] * scale)), max(1, round(self.shape[1] * scale))
         known = numbering(self.classes)
-        fields = {known[name.casefold()]: field for name, field in predicted.items() if name.casefold() in known}
+        fields = {known[class_key(name)]: field for name, field in predicted.items() if class_key(name) in known}
         self._predicted = {label: resized(field, self._grid) for label, field in fields.items()}
         self._given: Labels | None = None
         self._first: list[Patch] = []
@@ -233,7 +234,7 @@ class Draft:
             if self.classes:
                 return used[-1] if used else 1
             name, may_be_new = UNNAMED, True
-        if label := numbering(self.classes).get(name.casefold()):
+        if label := numbering(self.classes).get(class_key(name)):
             return label
         if not may_be_new:
             raise FssError(f"There is no class {name}. {suggest(name, self.classes) if self.classes else ''}".strip())

@@ -15,14 +15,13 @@ from torch import Tensor
 
 from fsscli import __version__
 from fsscli.config import recipe as recipes
-from fsscli.data import examples
-from fsscli.data.examine import check_size, examine, usable
+from fsscli.data.examine import check_size
+from fsscli.data.examples import read_examples
 from fsscli.data.prompts import Prompts, load_prompts
 from fsscli.data.views import Transform
 from fsscli.devices import hardware, pick_device
 from fsscli.errors import FssError
 from fsscli.formats.classes import UNNAMED
-from fsscli.formats.detect import find_reader
 from fsscli.formats.files import file_digest
 from fsscli.formats.images import Picture, describe, read_photo
 from fsscli.formats.masks import Labels, box_mask, read_mask
@@ -119,7 +118,7 @@ class Segmenter:
         """An image of the class ``name``, with its mask or with its box as left, top, right, bottom in pixels."""
         photo, where = self.read(image), describe(image, "image")
         if mask is not None and box is None:
-            inside = read_mask(mask, mask_value) == 1
+            inside = read_mask(mask, mask_value, self.reporter) == 1
             check_size(inside.shape, describe(mask, "mask"), photo.shape, where)
             if not inside.any():
                 raise FssError(f"{describe(mask, 'mask')} is empty. Mark the object, or give the image as --negative.")
@@ -137,22 +136,16 @@ class Segmenter:
 
     def add_examples(self, path: str | Path, classes: Sequence[str] = (), shots: int = DEFAULT_SHOTS) -> None:
         """Up to ``shots`` examples of each class of a labelled set, or of those in ``classes``."""
-        reader = find_reader(Path(path))
-        dataset = usable(examine(reader, reader.read(), self.reporter), self.reporter)
-        chosen = examples.choose(dataset, examples.labels_of(dataset, classes), shots)
-        owners = {label: self._supports.group(dataset.name_of(label)) for label in chosen}
-        for image in sorted(set().union(*chosen.values())):
-            photo, labels = self.read(dataset.image_path(image)), dataset.labels(image)
-            for label, images in chosen.items():
-                if image in images:
-                    self._add(owners[label], photo, labels == label)
-        counts = (dataset.areas > 0).sum(0)
-        for listed, words in (
-            ([label for label in chosen if not counts[label]], "No image shows"),
-            ([label for label in chosen if counts[label] > shots], f"Using {shots} of the images (see --shots) of"),
-        ):
-            if listed:
-                self.reporter.note(f"{words}: {', '.join(map(dataset.name_of, listed))}.")
+        found = read_examples(path, classes, shots, self.reporter)
+        owners = [self._supports.group(name) for name in found.classes]
+        for image in found.images:
+            photo = self.read(image.path)
+            for label in image.chosen_for:
+                inside = image.labels == label
+                for box in (box for owner, box in image.boxes if owner == label):
+                    inside |= box_mask(box, photo.shape, str(image.path))
+                self._add(owners[label - 1], photo, inside)
+        self.mask_files.update(found.files)
 
     def predict(self, image: Picture, *, absence: bool = True) -> Prediction:
         """One label a pixel. Without ``absence``, every class is taken to be in the image, as in a benchmark."""

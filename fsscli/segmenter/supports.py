@@ -10,6 +10,7 @@ from fsscli.config.settings import IGNORE
 from fsscli.data.views import Transform
 from fsscli.errors import FssError
 from fsscli.formats.classes import UNNAMED, numbering
+from fsscli.formats.names import class_key
 
 MAX_EXAMPLES = 128  # of a class
 
@@ -70,7 +71,7 @@ class Supports:
     def group(self, name: str | None) -> Group:
         """The class of this name, in any case and spacing. A new name gets the next label."""
         name = " ".join((name or "").split()) or None
-        label = numbering(self.names).get((name or UNNAMED).casefold())
+        label = numbering(self.names).get(class_key(name or UNNAMED))
         if label is None:
             if len(self.classes) >= IGNORE - 1:
                 raise FssError(f"A label map holds {IGNORE - 1} classes. Use fewer.")

@@ -10,7 +10,7 @@ import numpy as np
 
 from fsscli.data.dataset import Dataset, Sample
 from fsscli.data.examine import examine
-from fsscli.formats.listing import Reader
+from fsscli.formats.listing import REVISION, Reader
 from fsscli.progress import Reporter
 from fsscli.store.files import Damaged, digest_of, load_arrays, locked, save_arrays
 
@@ -27,7 +27,7 @@ def open_dataset(reader: Reader, workdir: Path, reporter: Reporter) -> Dataset:
 
 
 def _signature(reader: Reader) -> str:
-    digest = hashlib.sha256()
+    digest = hashlib.sha256(f"readers {REVISION}".encode())
     for path in reader.files():
         with contextlib.suppress(FileNotFoundError):  # a dangling link is reported when the set is read
             status = path.stat()
