@@ -71,6 +71,15 @@ def _are_serial(folders: set[str]) -> bool:
     return coded or all(re.search(r"[0-9a-f]{8}|[0-9]{3}|scene|seq|case|patient", name.lower()) for name in folders)
 
 
+def _without_extras(pairs: Pairs, classes: list[str]) -> Pairs:
+    """Beside an image's own label map, a picture in an unlisted folder such as masks/overlays/ is no mask."""
+    listed, kept = numbering(classes), {}
+    for image, masks in pairs.items():
+        has_map = bool(listed) and any(mask.shared for mask in masks)
+        kept[image] = [mask for mask in masks if mask.shared or not has_map or class_key(mask.folder or "") in listed]
+    return kept
+
+
 class FolderReader:
     kind = CUSTOM
 
@@ -138,6 +147,7 @@ class FolderReader:
             f"{path.relative_to(self.root)} is in a format that is not read; left out." for path in unread
         ]
         classes = unique_names((name for listed in lists.values() for name in listed.classes), self.root)
+        pairs = _without_extras(pairs, classes)
         folders = self._class_folders(pairs, classes, listing.notes)
         names = {mask: mask.folder or UNNAMED for masks in pairs.values() for mask in masks} if folders else {}
         listing.classes = classes or unique_names(filter(is_class, sorted(names.values())), self.root) or [UNNAMED]
