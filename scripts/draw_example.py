@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw, ImageFont
 from skimage import data
 
 from fsscli import Segmenter
-from fsscli.labelling.review import overlay_jpeg
+from fsscli.labelling.pictures import overlay_jpeg
 
 BOX, HEIGHT = (300, 120, 345, 412), 200
 

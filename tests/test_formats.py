@@ -15,7 +15,8 @@ from pycocotools import mask as rle
 from fsscli.data.joined import Joined
 from fsscli.errors import FssError
 from fsscli.formats import writers
-from fsscli.formats.polygons import paint, regions
+from fsscli.formats.polygons import paint
+from fsscli.formats.regions import regions
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__:DeprecationWarning")
 CLASSES = ["no", "007 käse"]
@@ -60,7 +61,7 @@ def class_folders(root):
 
 def coco_export(root):
     photo(root / "images/day 1/a.jpg")
-    text = "".join(writers.coco_parts(CLASSES, [("day 1\\a.jpg", LABELS)]))
+    text = "".join(writers.coco_parts(dict(enumerate(CLASSES, 1)), [("day 1\\a.jpg", LABELS, [])], exact=True))
     write(root / "annotations/instances_default.json", text.replace('"iscrowd": 0', '"iscrowd": 1'))
 
 
@@ -132,7 +133,7 @@ def test_regions_survive_rle_exactly_and_polygons_nearly(mask):
     decoded, drawn = np.zeros_like(labels), np.zeros(labels.shape, np.uint8, order="F")
     for region in regions(labels):
         decoded += rle.decode(region.rle())
-        paint(drawn, [(region.polygon() + 0.5).ravel()], 1)
+        paint(drawn, [region.polygon().ravel()], 1)
     assert np.array_equal(decoded, labels)
     assert (drawn != labels).sum() <= 0.12 * labels.sum()
 

@@ -62,13 +62,14 @@ def test_predict_gives_the_masks_of_evaluate(session, voc_template, voc, fss, ar
 
 
 def test_every_export_reads_back(predict):
-    classes = predict("in", "--format", "all").json["classes"]
+    classes = predict("in", "--format", "all,coco-rle").json["classes"]
     masks = [read_labels(f"out/{number}.png") for number in range(3)]
     assert len(np.unique(np.concatenate(masks, 1))) > 2
     for kind in ("coco", "yolo", "labelme"):
         dataset = read_set(Path("out", kind))
         assert (dataset.classes, dataset.notes) == (classes, [])
-        for number, mask in enumerate(masks):
+        for number, sample in enumerate(dataset.samples):
+            mask = masks[int(Path(sample.path).stem)]
             assert (dataset.labels(number) != mask).mean() <= (0 if kind == "coco" else 0.02)
     reference = COCO("out/coco/annotations/instances_default.json")
     for number, mask in enumerate(masks, 1):
@@ -84,7 +85,7 @@ def test_every_export_reads_back(predict):
 def test_a_second_run_does_only_what_is_missing_or_out_of_date(predict):
     assert predict().json["images"] == 3
     before, written = contents("out"), Path("out/1.png").stat().st_mtime_ns
-    assert (predict("in", "--format", "yolo").json["images"], len(list(Path("out/yolo/labels").iterdir()))) == (0, 3)
+    assert (predict("in", "--format", "yolo").json["images"], len(list(Path("out/yolo/labels").glob("*/*")))) == (0, 3)
     Path("out/0.png").unlink()
     Image.open("in/2.jpg").rotate(180).save("in/2.jpg")
     assert predict().json["images"] == 2
@@ -97,11 +98,11 @@ def test_a_second_run_does_only_what_is_missing_or_out_of_date(predict):
 
 def test_no_input_and_no_annotation_is_overwritten(predict):
     predict("in", "--format", "labelme")
-    Path("out/labelme/0.json").write_text("corrected")
+    Path("out/labelme/0.json").write_text('{"shapes": []}')
     Image.new("RGB", Image.open("in/1.jpg").size, (128, 0, 0)).save("out/1.png")
     corrected = Path("out/1.png").read_bytes()
-    assert len(predict("in", "--format", "labelme", "--no-text").json["kept"]) == 2
-    assert (Path("out/labelme/0.json").read_text(), Path("out/1.png").read_bytes()) == ("corrected", corrected)
+    assert predict("in", "--format", "labelme", "--no-text").json["corrected"] == ["0", "1"]
+    assert (Path("out/labelme/0.json").read_text(), Path("out/1.png").read_bytes()) == ('{"shapes": []}', corrected)
     assert len(json.loads(Path("out/labelme/1.json").read_text())["shapes"]) == 1
 
     assert predict(out="in").json["images"] == predict(out="in").json["reused"] == 3

@@ -5,8 +5,11 @@ import shutil
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pytest
 import torch
+from folders import batch, class_list, coco_masks, labelme_mask, named, run, yolo_masks
+from PIL import Image
 from safetensors import safe_open
 
 from fsscli.errors import FssError
@@ -18,6 +21,7 @@ from fsscli.store.results import Result
 from fsscli.store.runs import Run
 
 STORED = Path(__file__).parent / "samples" / "stored"
+SUFFIXES = (".h5", ".safetensors", ".jsonl")
 
 
 def version_of(path):
@@ -41,8 +45,8 @@ def cache():
 
 
 def model():
-    run = Run(STORED / "run-1")
-    return run.model(run.recipe, torch.device("cpu")).centre.any()
+    stored = Run(STORED / "run-1")
+    return stored.model(stored.recipe, torch.device("cpu")).centre.any()
 
 
 OPENERS = {
@@ -52,14 +56,12 @@ OPENERS = {
     "run": lambda: Run(STORED / "run-1").recipe.arch == "fusion",
     "checkpoint": model,
     "result": lambda: Result.load(STORED / "result-1.safetensors").scores.counts.shape[-1] == 4,
-    "predictions": lambda: OutputFolder(STORED / "predictions-1").state("val-0000.png") == "stale",
+    "predictions": lambda: OutputFolder(STORED / "predictions-1").files.state("val-0000.png") == "stale",
 }
 
 
 def test_every_version_of_every_format_has_a_sample():
-    found = {
-        version_of(path) for path in STORED.rglob("*") if path.suffix in (".h5", ".safetensors", ".json", ".jsonl")
-    }
+    found = {version_of(path) for path in STORED.rglob("*") if path.suffix in SUFFIXES or path.name == "run.json"}
     assert found == {(f"fss-{kind}", n + 1) for kind, latest in files.VERSIONS.items() for n in range(latest)}
 
 
@@ -71,9 +73,18 @@ def test_a_sample_opens_and_a_release_before_it_refuses_it_by_name(monkeypatch, 
         OPENERS[kind]()
 
 
-def test_a_journal_cut_short_loses_only_its_last_line(tmp_path):
-    folder = shutil.copytree(STORED / "predictions-1", tmp_path / "out")
-    with (folder / ".fss-predict.jsonl").open("a") as journal:
-        journal.write('{"file": "a.p')
-    OutputFolder(folder).write("new.txt", "key", [b"text"])
-    assert [OutputFolder(folder).state(name, "key") for name in ("val-0000.png", "new.txt")] == ["stale", "current"]
+@pytest.mark.filterwarnings("ignore:__array__:DeprecationWarning")
+@pytest.mark.parametrize(("version", "has_list"), [(1, True), (1, False), (2, True)])
+def test_an_output_folder_opens_with_its_classes_corrections_and_exports(tmp_path, version, has_list):
+    """Of the three masks of cat and dog, 0 was corrected in its PNG and 1 in its LabelMe file."""
+    shutil.copytree(STORED / f"folder-{version}", tmp_path, dirs_exist_ok=True)
+    if not has_list:
+        Path("out/classes.txt").unlink()
+    painted, predicted = (named(np.asarray(Image.open(f"out/{name}.png")), ["cat", "dog"]) for name in "02")
+    done = run("bird dog cat", batch("more", 3))
+    assert (done.corrected, done.kept, class_list()) == (["0", "1"], [], ["cat", "dog", "bird"])
+    for masks in (coco_masks(), yolo_masks(), {name: labelme_mask(f"out/labelme/{name}.json") for name in "012"}):
+        assert np.array_equal(masks["0"], painted)
+        assert set(masks["1"].ravel()) == {""}
+        assert np.array_equal(masks["2"], predicted)
+    assert len(list(Path("out/yolo/images").rglob("*.*"))) == 4

@@ -1,4 +1,4 @@
-"""fss predict."""
+"""fss predict and fss score."""
 
 from pathlib import Path
 from typing import Annotated
@@ -15,7 +15,11 @@ def predict(
     images: Annotated[list[Path], Argument(metavar="IMAGE_OR_DIR...", help="The images to label.")],
     out: Annotated[Path, Option(help="The folder for the masks.")],
     teaching: Teaching,
-    formats: Annotated[list[str] | None, Option("--format", help="Also overlay, coco, yolo, labelme or all.")] = None,
+    formats: Annotated[
+        list[str] | None, Option("--format", help="Also overlay, coco, coco-rle, yolo, labelme or all.")
+    ] = None,
+    seed: Annotated[int | None, Option(help="Of the YOLO export's split into train and val. Default: 0.")] = None,
+    redo: Annotated[bool, Option("--redo", help="Predict the named images anew, also corrected ones.")] = False,
     absence: Annotated[bool, Option(help="Leave an image empty if it does not seem to show the class.")] = True,
     workdir: Annotated[Path | None, Option(hidden=True)] = None,  # accepted like everywhere else; nothing is stored
     as_json: o.Json = False,
@@ -29,16 +33,18 @@ def predict(
     from fsscli.cli.console import finish, say
     from fsscli.labelling.exports import parse_formats
     from fsscli.labelling.predict import label_folder
-    from fsscli.labelling.queries import find_queries
+    from fsscli.labelling.queries import find_files
 
     wanted = parse_formats(formats or [])
-    find_queries(images)
+    find_files(images)
     segmenter = teaching.segmenter()
     if absence and not segmenter.tests_absence:
         say("This model has no test for absence, so it may mark something in every image.")
-    done = label_folder(segmenter, images, out.expanduser(), wanted, absence)
+    done = label_folder(segmenter, images, out.expanduser(), wanted, absence, redo=redo, seed=seed)
     for path in done.kept:
-        say(f"Kept {path}: it was changed after it was written.")
+        say(f"Kept {path}: it was edited, so it no longer follows the masks. Delete it to have it written again.")
+    for note in done.notes:
+        say(note)
     for item in done.skipped:
         say(f"Skipped: {item['reason']}", "red")
     lines = [
@@ -49,3 +55,19 @@ def predict(
     finish(as_json, None, {**vars(done), "classes": segmenter.classes, "out": out.absolute()}, lines)
     if done.skipped:
         raise Exit(1)
+
+
+def score(
+    masks: Annotated[Path, Argument(metavar="DIR", help="The --out of predict, or masks from any tool.")],
+    truth: Annotated[Path, Option(help="A labelled set: masks, VOC, COCO, YOLO or LabelMe.")],
+    as_json: o.Json = False,
+) -> None:
+    """Score masks against a labelled set, by each class's IoU over all images."""
+    from fsscli.cli.console import ConsoleReporter, finish
+    from fsscli.formats.tables import Table
+    from fsscli.labelling import score as scoring
+
+    found = scoring.score(masks, truth, ConsoleReporter())
+    title = f"IoU in percent, over {found.images:,} images"
+    rows = [*found.per_class.items(), ("mean", found.miou)]
+    finish(as_json, None, vars(found), [Table(title, ["class", "IoU"], [[*row] for row in rows], found.notes)])

@@ -1,21 +1,12 @@
-"""Between label maps and the shapes that annotation formats hold."""
+"""Drawing COCO's polygons and run lengths onto label maps."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
-import contourpy
 import numpy as np
-import shapely
 from numpy.typing import NDArray
 from pycocotools import mask as rle
-from scipy import ndimage
-from scipy.spatial import KDTree
 
 from fsscli.formats.masks import Labels
-
-Polygon = NDArray[np.float64]  # [points, 2] as x, y
-TOLERANCE = 1 / 2000  # of the image's longer side, and at least half a pixel
 
 
 def _run_lengths(counts: str | bytes | list[int]) -> NDArray[np.int64]:
@@ -51,48 +42,3 @@ def paint(labels: Labels, shape: Any, label: int) -> None:
 def rectangle(left: float, top: float, width: float, height: float) -> NDArray[np.float64]:
     """As a flat polygon."""
     return np.array([left, top, left + width, top, left + width, top + height, left, top + height], np.float64)
-
-
-@dataclass(frozen=True)
-class Region:
-    """Connected pixels of one class."""
-
-    label: int
-    window: tuple[slice, slice]
-    inside: NDArray[np.bool_]  # within the window
-    shape: tuple[int, ...]  # of the image
-
-    def rle(self) -> dict[str, Any]:
-        """COCO's compressed run lengths."""
-        columns, rows = np.nonzero(np.diff(self.inside.T, axis=1, prepend=False, append=False))
-        edges = (columns + self.window[1].start) * self.shape[0] + rows + self.window[0].start
-        places, repeats = np.unique(edges, return_counts=True)  # a run that wraps to the next column is one run
-        counts = np.trim_zeros(np.diff(places[repeats == 1], prepend=0, append=np.prod(self.shape)), "b")
-        encoded = rle.frPyObjects({"size": list(self.shape), "counts": counts.tolist()}, *self.shape)
-        return {"size": list(self.shape), "counts": encoded["counts"].decode()}
-
-    def polygon(self, level: float = 0.5) -> Polygon:
-        """Its outline, in which pixel centres are whole numbers. ``level`` near 1 runs through the edge pixels.
-
-        No format here has holes, so each is joined to the outline by a slit of no width.
-        """
-        padded = np.pad(self.inside, 1).astype(np.float32)
-        lines: Any = contourpy.contour_generator(z=padded, line_type="Separate").lines(level)
-        tolerance = max(0.5, TOLERANCE * max(self.shape))
-        rings = sorted(map(shapely.Polygon, lines), key=lambda ring: -ring.area)
-        outline, *holes = (shapely.get_coordinates(ring.simplify(tolerance))[:-1] for ring in rings)
-        for hole in holes:
-            distances, nearest = KDTree(outline).query(hole)
-            start = int(distances.argmin())
-            joint = int(nearest[start])
-            outline = np.concatenate([outline[: joint + 1], hole[start:], hole[: start + 1], outline[joint:]])
-        return outline + (self.window[1].start - 1, self.window[0].start - 1)
-
-
-def regions(labels: Labels) -> Iterator[Region]:
-    for label, window in enumerate(ndimage.find_objects(labels), 1):
-        if window is not None:
-            parts = ndimage.label(labels[window] == label)[0]
-            for number, part in enumerate(ndimage.find_objects(parts), 1):
-                rows, columns = (slice(a.start + b.start, a.start + b.stop) for a, b in zip(window, part, strict=True))
-                yield Region(label, (rows, columns), parts[part] == number, labels.shape)

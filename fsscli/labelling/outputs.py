@@ -1,92 +1,158 @@
-"""A folder of predictions, with a journal of what was written there and from what."""
+"""The record of an output folder: its images, their classes, and which masks a user has corrected."""
 
-import hashlib
-import json
 import os
-from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
 
 from fsscli.errors import FssError
-from fsscli.formats.files import file_digest
-from fsscli.store.files import Damaged, atomic, check_stamp, stamp, write_text
+from fsscli.formats.masks import Labels
+from fsscli.labelling.classes import CLASS_LIST
+from fsscli.labelling.entries import Entry, measured, source_stamp
+from fsscli.labelling.following import is_settled, settle
+from fsscli.labelling.naming import Query, assign_names
+from fsscli.labelling.pictures import mask_png
+from fsscli.labelling.record import Record
+from fsscli.labelling.written import Conflict
 
-JOURNAL = ".fss-predict.jsonl"
-
-
-@dataclass
-class Entry:
-    """The prediction of one image. Its files start with ``name``."""
-
-    name: str
-    source: str  # from the folder, so that the two can move together
-    digest: str  # of the image file
-    key: str = ""  # of all that the mask was made from; empty until it is predicted
-    confidence: float = 0.0
-    classes: list[str] = field(default_factory=list)  # those found
+SHOWN_CONFLICTS = 10
 
 
-class OutputFolder:
-    """Only a file whose content the journal knows is ever replaced. Open it under the folder's lock."""
+class OutputFolder(Record):
+    """Threads and processes may share a folder: each change takes a short lock and is on the disk when it returns.
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.journal = folder.resolve(), folder / JOURNAL
-        self.entries: dict[str, Entry] = {}
-        self._written: dict[str, dict[str, str]] = defaultdict(dict)  # path, then digest, to key
-        self._started = False
-        try:
-            # A last line cut short by a crash is dropped: its file was not yet in place.
-            header, *records = map(json.loads, self.journal.read_bytes().split(b"\n")[:-1])
-            check_stamp(header, "predictions", self.journal)
-            for record in records:
-                self._apply(record)
-        except FileNotFoundError:
-            pass
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise Damaged(f"{self.journal} is damaged ({error}). Choose another --out.") from error
+    Opening one reads its journal and writes nothing. Masks are in the numbering of ``classes``.
+    """
 
-    def _apply(self, record: dict[str, Any]) -> None:
-        if "file" in record:
-            self._written[record["file"]][record["digest"]] = record["key"]
-        else:
-            self.entries[record["name"]] = Entry(**record)
+    def plan(self, queries: Sequence[Query]) -> list[Entry]:
+        """The entry that ``register`` would give each query. No image is read, unless it may be one that has moved."""
+        entries = []
+        for query, name in zip(queries, assign_names(queries, self.images(), self.folder), strict=True):
+            source = os.path.relpath(query.path, self.folder)
+            entry = self.entries.get(name) or Entry(name, source, query.page, source_stamp(query.path) or [])
+            counted = list(query.counted) or entry.counted
+            is_same = (entry.source, entry.counted) == (source, counted)
+            entries.append(entry if is_same else replace(entry, source=source, counted=counted))
+        return entries
 
-    def _record(self, record: dict[str, Any]) -> None:
-        if not self._started:
-            lines = self.journal.read_text("ascii").split("\n")[:-1] if self.journal.is_file() else []
-            write_text(self.journal, "".join(f"{line}\n" for line in lines or [json.dumps(stamp("predictions"))]))
-            self._started = True
-        with self.journal.open("a", encoding="ascii") as journal:
-            print(json.dumps(record), file=journal, flush=True)
-            os.fsync(journal.fileno())
-        self._apply(record)
+    def check_free(self, names: Iterable[str]) -> None:
+        for name in names:
+            if not self.files.knows(name) and os.path.lexists(os.path.join(self.folder, name)):
+                raise FssError(
+                    f"{self.folder / name} is an input or was not written by fss, so it is kept. Use another --out."
+                )
 
-    def add(self, entry: Entry) -> None:
-        if self.entries.get(entry.name) != entry:
-            self._record(asdict(entry))
+    def register(self, queries: Sequence[Query]) -> list[Entry]:
+        """Make the images part of the folder."""
+        with self.journal.locked():
+            entries = self.plan(queries)
+            self.check_free(entry.mask_file for entry in entries if entry.name not in self.entries)
+            self.check_free([] if self.entries else [CLASS_LIST])
+            self.journal.commit({"images": {e.name: e for e in entries if self.entries.get(e.name) != e}})
+        return entries
 
-    def knows(self, name: str) -> bool:
-        return name in self._written
+    def refresh(self) -> list[Entry]:
+        """Take in what users have edited, deleted or replaced, and return the new corrections.
 
-    def state(self, name: str, key: str | None = None) -> str:
-        """``missing``, ``current``, ``stale``, or ``foreign`` for a file that someone else wrote or changed."""
-        path = self.folder / name
-        if not os.path.lexists(path):
-            return "missing"
-        made_from = self._written[name].get(file_digest(path)) if self.knows(name) and path.is_file() else None
-        return "foreign" if made_from is None else "current" if made_from == key else "stale"
+        All that is clear is taken in before a ``Conflict`` is raised for the rest.
+        """
+        self.catch_up()
+        self.classes.take_in_edits()
+        corrected, conflicts = [], []
+        for before in self.images():
+            try:
+                after = self.current(before.name)
+                if after.state == "corrected" and (before.state, before.mask) != (after.state, after.mask):
+                    corrected.append(after)
+            except FssError as error:
+                conflicts.append(str(error))
+        if len(conflicts) > SHOWN_CONFLICTS:
+            conflicts[SHOWN_CONFLICTS:] = [f"There are {len(conflicts) - SHOWN_CONFLICTS:,} more like these."]
+        if conflicts:
+            raise Conflict("\n".join(conflicts))
+        return corrected
 
-    def write(self, name: str, key: str, parts: Iterable[bytes]) -> None:
-        """The journal hears of a file before it is in place, so that no crash makes it look foreign."""
-        path, digest = self.folder / name, hashlib.sha256()
-        if not path.parent.resolve().is_relative_to(self.folder):
-            raise FssError(f"{path.parent} leads out of {self.folder}. Choose another --out.")
-        with atomic(path) as temporary, temporary.open("wb") as file:
-            for part in parts:
-                digest.update(part)
-                file.write(part)
-            self._record({"file": name, "digest": digest.hexdigest()[:32], "key": key})
-            if self.state(name) == "foreign":
-                raise FssError(f"{path} was changed while fss predict ran, and is kept. Run the same command again.")
+    def current(self, name: str) -> Entry:
+        """``refresh`` for one image."""
+        if not is_settled(self, self.entries[name]):
+            settle(self, name)
+        return self.entries[name]
+
+    def read_mask(self, name: str) -> Labels | None:
+        """None if the image has no mask."""
+        entry = self.current(name)
+        return None if entry.state == "unlabelled" else self.stored_mask(entry)
+
+    def save_prediction(
+        self, name: str, labels: Labels, key: str, confidence: float, certainty: NDArray[np.float32] | None = None
+    ) -> Entry | None:
+        """None if a correction stands in its way, or the image file has been replaced meanwhile.
+
+        ``certainty`` spans the image, and gives each object its score.
+        """
+        facts, content = measured(labels, certainty), mask_png(labels)
+        with self.journal.locked():
+            entry = self._ready(name)
+            if entry is None or entry.state == "corrected":
+                return None
+            removed = [label for label, _, _ in facts["areas"] if label not in self.classes]
+            if removed:
+                return self.save_prediction(name, _without(labels, removed), key, confidence, certainty)
+            entry = replace(entry, state="predicted", key=key, confidence=confidence, known=len(self.classes.lines))
+            return self.store(replace(entry, **facts), content)
+
+    def accept(self, name: str, labels: Labels, replaces: str | None = None) -> Entry:
+        """Make this mask the image's truth. ``replaces`` is the ``Entry.mask`` that the user started from."""
+        facts, content = measured(labels), mask_png(labels)
+        with self.journal.locked():
+            entry = self._ready(name)
+            if entry is None:
+                raise Conflict(f"{self.source(self.entries[name])} was replaced meanwhile. Open it again.")
+            if entry.state == "corrected" and replaces is not None and entry.mask not in (replaces, facts["mask"]):
+                raise Conflict(f"{self.folder / entry.mask_file} was corrected elsewhere meanwhile. Open it again.")
+            for label, _, _ in facts["areas"]:
+                self.classes.check(label)
+            return self.store(self.as_corrected(entry, facts), content)
+
+    def discard(self, name: str) -> Entry:
+        """Drop an image's mask, so that it is predicted anew. A correction is copied to .fss/replaced first."""
+        with self.journal.locked():
+            entry = self.entries[name]
+            for file in (entry.mask_file, entry.labelme_file):
+                if self.files.state(file) == "foreign":
+                    self.journal.commit({"files": {file: self.files.as_it_is(file, "", precious=True)}})
+            return self.clear(entry)
+
+    def remove_class(self, number: int) -> None:
+        """Its pixels become background in every mask. No other class will get its number."""
+        self.refresh()
+        self.classes.check(number)
+        for entry in self.images():
+            self._erase(entry.name, number)
+        with self.journal.locked():
+            for entry in self.images():  # those that another process wrote meanwhile
+                self._erase(entry.name, number)
+            self.classes.retire(number)
+
+    def _erase(self, name: str, number: int) -> None:
+        if number in self.entries[name].labels:
+            with self.journal.locked():
+                entry = self.current(name)
+                if number in entry.labels:
+                    labels = _without(self.stored_mask(entry), [number])
+                    owners = [label for label, _, count in entry.areas for _ in range(count)]
+                    scores = [score for label, score in zip(owners, entry.scores, strict=False) if label != number]
+                    self.store(replace(replace(entry, **measured(labels)), scores=scores), mask_png(labels))
+
+    def _ready(self, name: str) -> Entry | None:
+        """The entry, ready for a mask. None if its image is no longer the one that the caller read."""
+        before, entry = self.entries[name], self.current(name)
+        if before.stamp != entry.stamp and not (before.digest and before.digest == entry.digest):
+            return None
+        return self.with_image(entry)
+
+
+def _without(labels: Labels, numbers: list[int]) -> Labels:
+    return np.where(np.isin(labels, numbers), np.uint8(0), labels)

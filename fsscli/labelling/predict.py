@@ -1,23 +1,22 @@
 """Labelling a folder. A second run does only what is missing or out of date."""
 
-import os
 import time
-from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
-
 from fsscli.errors import FssError
-from fsscli.formats.files import file_digest, read_lines
-from fsscli.labelling.exports import Labelled, folder_files, mask_name
-from fsscli.labelling.outputs import Entry, OutputFolder
-from fsscli.labelling.queries import assign_names, find_queries, folded
+from fsscli.labelling.entries import Entry
+from fsscli.labelling.exports import Labelled
+from fsscli.labelling.outputs import OutputFolder
+from fsscli.labelling.publish import Published, check_room, formats_of, publish, write_image_files
+from fsscli.labelling.queries import find_queries
+from fsscli.segmenter.decision import Prediction
 from fsscli.segmenter.segmenter import Photo, Segmenter
-from fsscli.store.files import LEFTOVERS, digest_of, locked
+from fsscli.store.files import digest_of
 
 READERS = 2  # threads that decode ahead of the encoder
 
@@ -28,77 +27,44 @@ class Labelling:
     reused: int = 0
     seconds: float = 0.0
     skipped: list[dict[str, str]] = field(default_factory=list)
-    kept: list[str] = field(default_factory=list)  # outputs that someone has changed since
+    kept: list[str] = field(default_factory=list)  # exports that someone has changed since
+    corrected: list[str] = field(default_factory=list)  # the names of all the folder's corrected images
+    notes: list[str] = field(default_factory=list)
 
 
-class _Job:
-    def __init__(self, segmenter: Segmenter, out: OutputFolder, formats: set[str], absence: bool) -> None:
+class Predicting:
+    """Predicts images of a folder and saves their masks. Corrections are left alone."""
+
+    def __init__(self, segmenter: Segmenter, out: OutputFolder, formats: set[str], absence: bool = True) -> None:
         self.segmenter, self.out, self.formats, self.absence = segmenter, out, formats, absence
-        self.classes, self.report = segmenter.classes, Labelling()
-        self.setup = digest_of([segmenter.fingerprint, absence])
+        self.report = Labelling()
+        self._numbers = out.classes.numbering(segmenter.classes)
+        self._key = digest_of([segmenter.fingerprint, absence, self._numbers.tolist()])
 
-    def key(self, entry: Entry) -> str:
-        return digest_of([self.setup, entry.digest])
+    def is_due(self, entry: Entry) -> bool:
+        return entry.state == "unlabelled" or (entry.state == "predicted" and entry.key != self._key)
 
-    def labelled(self, entry: Entry) -> Labelled:
-        return Labelled(self.out.folder, entry, self.classes)
+    def run(self, entries: Sequence[Entry], should_stop: Callable[[], bool] = lambda: False) -> None:
+        with (
+            self.segmenter.reporter.track("Predicting", len(entries)) as advance,
+            ThreadPoolExecutor(READERS) as readers,
+            ThreadPoolExecutor(1) as writer,
+        ):
+            stream, writing = self._photos(entries, readers, advance), list[Future[None]]()
+            while not should_stop() and (batch := list(islice(stream, self.segmenter.batch_size))):
+                predictions = self.segmenter.predict_photos([photo for _, photo in batch], self.absence)
+                while writing:
+                    writing.pop().result()
+                for (entry, photo), prediction in zip(batch, predictions, strict=True):
+                    writing.append(writer.submit(self._save, entry, photo, prediction))
+                advance(len(batch))
+            for future in writing:
+                future.result()
 
-    def skip(self, path: Path, reason: object) -> None:
-        self.report.skipped.append({"path": str(path), "reason": str(reason)})
-
-    def plan(self, inputs: Sequence[Path]) -> list[Entry]:
-        """An entry for each readable image. Refuses if a file that is not ours is in the way."""
-        digests = {}
-        for query in find_queries(inputs, self.out, list(self.segmenter.mask_files)):
-            try:
-                digests[query] = file_digest(query.path)
-            except OSError as error:
-                self.skip(query.path, f"{query.path} cannot be opened ({error.strerror}).")
-        names = assign_names(list(digests), list(digests.values()), self.out)
-        entries = [
-            replace(self.out.entries.get(name, Entry(name, "", "")), digest=digest,
-                    source=os.path.relpath(query.path, self.out.folder))
-            for name, (query, digest) in zip(names, digests.items(), strict=True)
-        ]  # fmt: skip
-        paths = [path for entry in entries for path in self.labelled(entry).files(self.formats)]
-        paths += folder_files(self.out.folder, [], self.classes, self.formats)
-        sources, uses = {query.path for query in digests}, Counter(map(folded, paths))
-        for path in paths:
-            full = self.out.folder / path
-            if full in sources or (os.path.lexists(full) and not self.out.knows(path)):
-                raise FssError(
-                    f"{full} is an input or was not written by fss predict, so it is kept. Use another --out."
-                )
-            if uses[folded(path)] > 1:
-                raise FssError(f"Two images would both be written to {full}. Rename the input's sub-folder.")
-        return entries
-
-    def needs_prediction(self, entry: Entry) -> bool:
-        state = self.out.state(mask_name(entry.name), self.key(entry))
-        return state in ("missing", "stale") or entry.key != self.key(entry)
-
-    def write(self, labelled: Labelled) -> None:
-        """What is missing or out of date. If the user has corrected the mask, the other files follow it."""
-        entry, mask = labelled.entry, mask_name(labelled.entry.name)
-        self.out.add(entry)
-        key = entry.key
-        if self.out.state(mask) == "foreign":
-            labelled.predicted, key = None, file_digest(self.out.folder / mask)
-            if labelled.labels.max() > len(self.classes):
-                raise FssError(f"{self.out.folder / mask} holds values over {len(self.classes)}. Correct or remove it.")
-        for path, content in labelled.files(self.formats).items():
-            own = digest_of([key, entry.source]) if path.endswith(".json") else key  # LabelMe's names its image
-            if self.due(path, own):
-                self.out.write(path, own, [content()])
-
-    def due(self, path: str, key: str) -> bool:
-        state = self.out.state(path, key)
-        if state == "foreign":
-            self.report.kept.append(str(self.out.folder / path))
-        return state in ("missing", "stale")
-
-    def photos(self, entries: Sequence[Entry], pool: ThreadPoolExecutor) -> Iterator[tuple[Entry, Photo]]:
-        reading = ((entry, pool.submit(self.segmenter.read, self.labelled(entry).source)) for entry in entries)
+    def _photos(
+        self, entries: Sequence[Entry], pool: ThreadPoolExecutor, advance: Callable[[int], None]
+    ) -> Iterator[tuple[Entry, Photo]]:
+        reading = ((entry, pool.submit(self.segmenter.read, self.out.picture(entry))) for entry in entries)
         ahead = deque(islice(reading, self.segmenter.batch_size))
         while ahead:
             entry, photo = ahead.popleft()
@@ -106,66 +72,60 @@ class _Job:
             try:
                 yield entry, photo.result()
             except FssError as error:
-                self.skip(self.labelled(entry).source, error)
+                self._skip(entry, str(error))
+                advance(1)
 
-    def predict(self, entries: Sequence[Entry]) -> None:
-        with (
-            self.segmenter.reporter.track("Predicting", len(entries)) as advance,
-            ThreadPoolExecutor(READERS) as readers,
-            ThreadPoolExecutor(1) as writer,
-        ):
-            stream, writing = self.photos(entries, readers), list[Future[None]]()
-            while batch := list(islice(stream, self.segmenter.batch_size)):
-                predictions = self.segmenter.predict_photos([photo for _, photo in batch], self.absence)
-                while writing:
-                    writing.pop().result()
-                for (entry, photo), prediction in zip(batch, predictions, strict=True):
-                    found = [name for label, name in enumerate(self.classes, 1) if np.any(prediction.labels == label)]
-                    entry = replace(entry, key=self.key(entry), confidence=prediction.confidence, classes=found)
-                    labelled = Labelled(self.out.folder, entry, self.classes, prediction.labels, photo.image)
-                    writing.append(writer.submit(self.write, labelled))
-                self.report.images += len(batch)
-                advance(len(batch))
-            for future in writing:
-                future.result()
+    def _skip(self, entry: Entry, reason: str) -> None:
+        self.report.skipped.append({"path": str(self.out.picture(entry)), "reason": reason})
 
-    def finish(self) -> None:
-        """The folder's own files, over every image that these examples have labelled, in this run or an earlier one."""
-        masks = {name: self.out.folder / mask_name(name) for name in sorted(self.out.entries)}
-        entries = [self.out.entries[name] for name, mask in masks.items() if mask.is_file()]
-        entries = [entry for entry in entries if entry.key == self.key(entry)]
-        key = digest_of([self.setup, [(entry.name, file_digest(masks[entry.name])) for entry in entries]])
-        for path, content in folder_files(self.out.folder, entries, self.classes, self.formats).items():
-            if self.due(path, key):
-                self.out.write(path, key, (part.encode(errors="replace") for part in content()))
+    def _save(self, entry: Entry, photo: Photo, prediction: Prediction) -> None:
+        labels = self._numbers[prediction.labels]
+        saved = self.out.save_prediction(entry.name, labels, self._key, prediction.confidence, prediction.certainty)
+        if saved:
+            self.report.images += 1
+            write_image_files(Labelled(self.out, saved, given_photo=photo.image), self.formats, Published([]))
+        elif self.out.entries[entry.name].state != "corrected":
+            self._skip(entry, f"{self.out.source(entry)} changed while it was read. Run the same command again.")
+
+    def dropped_classes(self, entries: Sequence[Entry]) -> list[str]:
+        """Those that these images' masks hold, and the segmenter does not know."""
+        held = {label for entry in entries for label in entry.labels}
+        return [self.out.classes[label] for label in sorted(held - set(self._numbers.tolist()))]
 
 
 def label_folder(
-    segmenter: Segmenter, inputs: Sequence[Path], folder: Path, formats: set[str], absence: bool = True
+    segmenter: Segmenter,
+    inputs: Sequence[Path],
+    folder: Path,
+    formats: set[str],
+    absence: bool = True,
+    *,
+    redo: bool = False,
+    seed: int | None = None,
 ) -> Labelling:
-    with locked(folder, segmenter.reporter):
-        for leftover in folder.rglob(LEFTOVERS):
-            leftover.unlink()
-        job = _Job(segmenter, OutputFolder(folder), formats, absence)
-        entries = job.plan(inputs)
-        # Masks of other classes would be misread under the new classes.txt.
-        planned = {entry.name for entry in entries}
-        others = [name for name in job.out.entries if name not in planned and (folder / mask_name(name)).is_file()]
-        if (
-            others
-            and job.out.state("classes.txt") != "missing"
-            and read_lines(folder / "classes.txt")[1:] != job.classes
-        ):
-            raise FssError(
-                f"{folder} holds masks of other images with other classes, such as {others[0]}. Use another --out."
-            )
-        new = {entry.name: entry for entry in entries if job.needs_prediction(entry)}
-        if new:
-            segmenter.prepare()
-        started = time.perf_counter()
-        for entry in entries:
-            if entry.name not in new:
-                job.write(job.labelled(entry))
-        job.predict(list(new.values()))
-        job.finish()
-    return replace(job.report, reused=len(entries) - len(new), seconds=time.perf_counter() - started)
+    """With ``redo``, the masks of the inputs are dropped first, corrections too."""
+    out, note = OutputFolder(folder), segmenter.reporter.note
+    queries, formats = find_queries(inputs, out, segmenter.mask_files), formats_of(out, formats)
+    check_room(out, out.plan(queries), formats)
+    names = [entry.name for entry in out.register(queries)]
+    if redo:
+        for name in names:
+            out.discard(name)
+    out.refresh()
+    out.remember(formats=sorted(formats))
+    job = Predicting(segmenter, out, formats, absence)
+    due = [out.entries[name] for name in names if job.is_due(out.entries[name])]
+    if dropped := job.dropped_classes(due):
+        note(
+            f"No example shows {', '.join(dropped)} any more. Masks that held it are replaced, and the exports follow."
+        )
+    if due:
+        segmenter.prepare()
+    started = time.perf_counter()
+    job.run(due)
+    published = publish(out, formats, seed, segmenter.reporter)
+    report = job.report
+    report.reused, report.seconds = len(names) - len(due), time.perf_counter() - started
+    report.kept, report.notes = published.kept, published.notes
+    report.corrected = [entry.name for entry in out.corrections()]
+    return report

@@ -1,88 +1,75 @@
-"""The images to label, and the name of each one's outputs."""
+"""Which files are images to label."""
 
 import os
-import unicodedata
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import count
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from fsscli.errors import FssError
-from fsscli.formats.files import IMAGE_SUFFIXES, files_under
-from fsscli.labelling.outputs import OutputFolder
+from fsscli.formats.files import IMAGE_SUFFIXES, UNREAD_SUFFIXES, files_under
+from fsscli.formats.images import locate, pages_of
+from fsscli.labelling.entries import source_stamp
+from fsscli.labelling.journal import JOURNAL
+from fsscli.labelling.naming import Query
+from fsscli.labelling.record import Record
 
-# Listed, so that they are reported instead of passed over.
-UNSUPPORTED = (".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw")
-
-
-@dataclass(frozen=True)
-class Query:
-    path: Path  # absolute
-    relative: Path  # from the folder that was named, or the file's bare name
+SINGLE = (".jpg", ".jpeg")  # never a stack, so not worth opening
 
 
-def find_queries(inputs: Sequence[Path], out: OutputFolder | None = None, masks: Sequence[Path] = ()) -> list[Query]:
-    """Each image once. In a folder, our own outputs and the examples' ``masks`` do not count."""
-    found: dict[Path, Query] = {}
+def _outputs_among(paths: Sequence[Path], root: Path, out: Record | None) -> set[Path]:
+    """What fss has written to ``out``, or to any output folder under ``root``."""
+    folders = {folder for parent in {path.parent for path in paths} for folder in (parent, *parent.parents)}
+    earlier = {folder for folder in folders if folder.is_relative_to(root) and (folder / JOURNAL).is_file()}
+    records = [Record(folder) for folder in earlier if out is None or folder != out.folder]
+    found = set()
+    for record in [*records, out] if out else records:
+        masks = [entry.mask_file for entry in record.images()]  # a user may have drawn one before we did
+        names = [*record.files.records, *masks, *filter(None, [record.journal.announced_file])]
+        found |= {os.path.join(record.folder, *name.split("/")) for name in names}
+    real = {folder: os.path.realpath(folder) for folder in folders} if found else {}
+    return {path for path in paths if found and os.path.join(real[path.parent], path.name) in found}
+
+
+def find_files(inputs: Sequence[Path], out: Record | None = None, masks: Iterable[Path] = ()) -> list[Query]:
+    """Each file once. In a folder, earlier outputs and the examples' ``masks`` do not count."""
+    found: dict[tuple[Path, int | None], Query] = {}
     skipped = {mask.resolve() for mask in masks}
+    mask_names = {mask.name for mask in [*masks, *skipped]}
     for given in inputs:
-        given = given.expanduser()
-        if not given.exists():
+        place, page = locate(given.expanduser())
+        if not place.exists():
             raise FssError(f"{given} does not exist. Check the path.")
-        if not given.is_dir():
-            found.setdefault(
-                given.parent.resolve() / given.name, Query(given.parent.resolve() / given.name, Path(given.name))
-            )
-        root = given.resolve()
-        for path in files_under(root, *IMAGE_SUFFIXES, *UNSUPPORTED):
-            ours = out and path.is_relative_to(out.folder) and out.knows(path.relative_to(out.folder).as_posix())
-            if not ours and path not in skipped:
-                found.setdefault(path, Query(path, path.relative_to(root)))
+        if not place.is_dir():
+            path = place.parent.resolve() / place.name
+            found.setdefault((path, page), Query(path, Path(place.name), page))
+            continue
+        root = place.resolve()
+        paths = files_under(root, *IMAGE_SUFFIXES, *UNREAD_SUFFIXES)
+        outputs = _outputs_among(paths, root, out)
+        for path in paths:
+            if path not in outputs and not (path.name in mask_names and path.resolve() in skipped):
+                found.setdefault((path, None), Query(path, path.relative_to(root)))
     if not found:
         raise FssError(
-            f"There is no image in {', '.join(map(str, inputs))}. The suffixes are {' '.join(IMAGE_SUFFIXES)}."
+            f"There is no image to label in {', '.join(map(str, inputs))}. Outputs of fss and the examples' masks "
+            f"do not count. The suffixes are {' '.join(IMAGE_SUFFIXES)}."
         )
     return list(found.values())
 
 
-def folded(name: str) -> str:
-    """Names that some file systems take for the same one."""
-    return unicodedata.normalize("NFC", name).casefold()
-
-
-def _names(query: Query) -> Iterator[str]:
-    """From the plainest name to ones that no other image can want."""
-    yield query.relative.with_suffix("").as_posix()
-    yield query.relative.as_posix()
-    parents = query.path.parts[1 : -len(query.relative.parts)]
-    for depth in range(1, min(len(parents), 3) + 1):
-        yield Path(*parents[-depth:], query.relative.with_suffix("")).as_posix()
-
-
-def assign_names(queries: Sequence[Query], digests: Sequence[str], out: OutputFolder) -> list[str]:
-    """No two images share a name, now or with an earlier run. An image keeps its name, also once it has moved."""
-    by_source = {os.path.normpath(out.folder / entry.source): entry.name for entry in out.entries.values()}
-    moved: dict[tuple[str, str], list[str]] = {}
-    for source, name in by_source.items():
-        if not os.path.exists(source):
-            moved.setdefault((out.entries[name].digest, Path(source).name), []).append(name)
-    names: dict[Query, str] = {}
-    for query, digest in zip(queries, digests, strict=True):
-        earlier = moved.get((digest, query.path.name))
-        if kept := by_source.get(str(query.path)) or (earlier and earlier.pop(0)):
-            names[query] = kept
-    taken = set(map(folded, out.entries))
-    waiting = {query: _names(query) for query in queries if query not in names}
-    while wishes := {query: wish for query, wanted in waiting.items() if (wish := next(wanted, None))}:
-        demand = Counter(map(folded, wishes.values()))
-        for query, name in wishes.items():
-            if demand[folded(name)] == 1 and folded(name) not in taken:
-                names[query] = name
-                taken.add(folded(name))
-                del waiting[query]
-    for query in waiting:
-        numbered = (f"{query.relative.with_suffix('').as_posix()}-{number}" for number in count(1))
-        names[query] = next(name for name in numbered if folded(name) not in taken)
-        taken.add(folded(names[query]))
-    return [names[query] for query in queries]
+def find_queries(inputs: Sequence[Path], out: Record, masks: Iterable[Path] = ()) -> list[Query]:
+    """``find_files``, with a query for each page of a stack. A file that ``out`` knows unchanged is not opened."""
+    counted = defaultdict(list)
+    for entry in out.images():
+        if entry.counted:
+            counted[entry.source, *entry.counted].append(entry.page)
+    queries: dict[tuple[Path, int | None], Query] = {}
+    for query in find_files(inputs, out, list(masks)):
+        if query.page is not None or query.path.suffix.lower() in SINGLE:
+            queries.setdefault((query.path, query.page), query)
+            continue
+        stamp = tuple(source_stamp(query.path) or ())
+        known = counted.get((os.path.relpath(query.path, out.folder), *stamp))
+        for page in known or [locate(picture)[1] for picture in pages_of(query.path)]:
+            queries[query.path, page] = Query(query.path, query.relative, page, stamp)
+    return list(queries.values())

@@ -1,76 +1,117 @@
-"""Predictions as pictures: palette masks, overlays, and the contact sheet."""
+"""The review page: the examples as they were understood, and every image, least confident first."""
 
 import html
-import io
 import os
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from importlib.resources import files
+from string import Template
+from typing import NamedTuple
 from urllib.parse import quote
 
 import numpy as np
 from PIL import Image
 
+from fsscli.config.settings import IGNORE
 from fsscli.formats.masks import Labels
-from fsscli.labelling.outputs import Entry
+from fsscli.labelling.entries import Entry
+from fsscli.labelling.pictures import TINTS, overlay_jpeg
+from fsscli.labelling.record import Record
+from fsscli.labelling.written import content_digest
 
-THUMBNAIL_SIDE = 320
-STYLE = (
-    "body{font:14px system-ui,sans-serif;margin:1.5em}main{display:grid;gap:1em;"
-    "grid-template-columns:repeat(auto-fill,minmax(240px,1fr))}figure{margin:0;overflow-wrap:anywhere}"
-    "img{width:100%;height:200px;object-fit:contain;background:#eee}"
-    "i{display:inline-block;width:1em;height:1em;margin:0 .3em -.15em 0}span{margin-right:1em;white-space:nowrap}"
-)
-
-
-def _voc_palette() -> Labels:
-    """The bits of a label, dealt to red, green and blue from the top."""
-    bits = np.arange(256)[:, None, None] >> np.arange(9).reshape(3, 3) & 1
-    return (bits << np.array([7, 6, 5])[:, None]).sum(1).astype(np.uint8)
+PAGE = "review/index.html"
+SMALL, LARGE = 400, 1280  # the longer side of its pictures
+STATES = ("predicted", "corrected", "unlabelled")
 
 
-PALETTE = _voc_palette()
-TINTS = (PALETTE.astype(int) * 255 // PALETTE.max(1, keepdims=True).clip(128, None).astype(int)).astype(np.uint8)
-TINTS[7:] = PALETTE[7:] + 31  # brightening alone would repeat the first colours
+class Shown(NamedTuple):
+    """An example, with its labels in the folder's numbering."""
+
+    caption: str
+    picture: Image.Image
+    labels: Labels
 
 
-def _saved(image: Image.Image, file_format: str, **options: Any) -> bytes:
-    output = io.BytesIO()
-    image.save(output, file_format, **options)
-    return output.getvalue()
+def small_file(entry: Entry) -> str:
+    return f"review/small/{entry.name}.jpg"
 
 
-def mask_png(labels: Labels) -> bytes:
-    image = Image.fromarray(labels)
-    image.putpalette(PALETTE.tobytes())
-    return _saved(image, "PNG", compress_level=3)
+def large_file(entry: Entry) -> str:
+    return f"review/large/{entry.name}.jpg"
 
 
-def overlay_jpeg(photo: Image.Image, labels: Labels, side: int | None = None) -> bytes:
-    """Tinted classes on the photograph, whose background is dimmed. ``side`` limits its size."""
-    scale = min(1.0, (side or max(photo.size)) / max(photo.size))
-    size = (max(1, round(photo.width * scale)), max(1, round(photo.height * scale)))
-    tint = Image.fromarray(labels).resize(size, Image.Resampling.NEAREST)
-    tint.putpalette(TINTS.tobytes())
-    photo = photo.resize(size, Image.Resampling.BILINEAR, reducing_gap=2)
-    return _saved(Image.blend(photo, tint.convert("RGB"), 0.4), "JPEG", quality=88)
+def example_files(out: Record) -> list[str]:
+    return [example["file"] for example in out.settings.get("examples", [])]
 
 
-def contact_sheet(classes: list[str], entries: Iterable[Entry]) -> Iterator[str]:
-    """A page for the folder of the thumbnails, with the least confident first."""
+def show_examples(out: Record, examples: Iterable[Shown], expected: Mapping[str, float | None]) -> None:
+    """Keep their pictures, and each class's expected IoU, for this page and later ones."""
+    rows = []
+    for caption, picture, labels in examples:
+        fitted = np.asarray(Image.fromarray(labels).resize(picture.size, Image.Resampling.NEAREST))
+        name = f"review/examples/{content_digest(picture.tobytes() + fitted.tobytes())[:12]}.jpg"
+        if out.files.state(name) == "missing":
+            out.files.write(name, "", overlay_jpeg(picture, fitted))
+        present = np.flatnonzero(np.bincount(labels.ravel()))
+        rows.append({"file": name, "caption": caption, "labels": present[present > 0].tolist()})
+    with out.journal.locked():
+        out.remember(examples=rows, expected=dict(expected))
 
-    def named(names: list[str]) -> str:
-        colours = (TINTS[classes.index(name) + 1].tobytes().hex() for name in names)
-        pairs = zip(colours, names, strict=True)
-        return " ".join(
-            f'<span><i style="background:#{colour}"></i>{html.escape(name)}</span>' for colour, name in pairs
-        )
 
-    yield f'<!doctype html><html lang="en"><meta charset="utf-8"><title>Review</title><style>{STYLE}</style>'
-    yield f"<h1>Predictions, least confident first</h1><p>{named(classes)}</p><main>\n"
-    for entry in sorted(entries, key=lambda entry: (entry.confidence, entry.name)):
-        link, name = quote(os.fsencode(entry.name)), html.escape(entry.name)
-        yield (
-            f'<figure><a href="../{link}.png"><img loading="lazy" alt="" src="./{link}.jpg"></a><figcaption>'
-            f"<b>{entry.confidence:.2f}</b> {name}<br>{named(entry.classes) or 'nothing found'}</figcaption></figure>\n"
-        )
-    yield "</main></html>\n"
+def _link(path: str) -> str:
+    return "../" + quote(os.fsencode(path))
+
+
+def _swatch(label: int, name: str) -> str:
+    return f'<span><i style="background:#{TINTS[label].tobytes().hex()}"></i>{html.escape(name)}</span>'
+
+
+def _picture(small: str, large: str) -> str:
+    return f'<a class="picture" href="{_link(large)}"><img loading="lazy" alt="" src="{_link(small)}"></a>'
+
+
+def _options(names: Mapping[str, str]) -> str:
+    return "".join(f'<option value="{value}">{html.escape(name)}</option>' for value, name in names.items())
+
+
+def _examples(out: Record, classes: Mapping[int, str]) -> str:
+    names, items = {**classes, IGNORE: "unknown"}, []
+    for example in out.settings.get("examples", []):
+        shown = " ".join(_swatch(label, names[label]) for label in example["labels"] if label in names)
+        caption = f"{html.escape(example['caption'])}<br>{shown or 'shows no class'}"
+        items.append(f"<li>{_picture(example['file'], example['file'])}<p>{caption}</p></li>\n")
+    return "".join(items)
+
+
+def _item(out: Record, entry: Entry, classes: Mapping[int, str]) -> str:
+    name = html.escape(entry.name)
+    if entry.state == "unlabelled":
+        body = f'<div class="picture"></div><figcaption><b>no mask yet</b> {name}</figcaption>'
+    else:
+        has_picture = out.files.knows(small_file(entry))
+        picture = _picture(small_file(entry), large_file(entry)) if has_picture else '<div class="picture"></div>'
+        mark = "corrected" if entry.state == "corrected" else f"{entry.confidence:.2f}"
+        found = [_swatch(label, f"{classes.get(label, label)} ({count:,})") for label, _, count in entry.areas]
+        caption = f'<b>{mark}</b> <a href="{_link(entry.mask_file)}">{name}</a><br>{" ".join(found) or "nothing found"}'
+        body = f"{picture}<figcaption>{caption}</figcaption>"
+    labels = " ".join(map(str, entry.labels)) or "none"
+    return f'<li data-state="{entry.state}" data-labels="{labels}"><figure>{body}</figure></li>\n'
+
+
+def _legend(classes: Mapping[int, str], expected: Mapping[str, float | None]) -> Sequence[str]:
+    return [
+        _swatch(label, name if expected.get(name) is None else f"{name}: expected IoU {expected[name]:.0f}")
+        for label, name in classes.items()
+    ]
+
+
+def page(out: Record) -> str:
+    classes = dict(out.classes)
+    entries = [entry for entry in out.images() if entry.state != "unlabelled" or out.source(entry).is_file()]
+    entries.sort(key=lambda entry: (STATES.index(entry.state), entry.confidence))
+    return Template((files(__package__) / "review.html").read_text("utf-8")).substitute(
+        legend=" ".join(_legend(classes, out.settings.get("expected", {}))),
+        examples=_examples(out, classes),
+        classes=_options({str(label): name for label, name in classes.items()} | {"none": "nothing found"}),
+        states=_options({state: state for state in STATES}),
+        images="".join(_item(out, entry, classes) for entry in entries),
+    )

@@ -20,7 +20,7 @@ from safetensors.numpy import save
 from fsscli.errors import FssError
 from fsscli.progress import Reporter
 
-VERSIONS = {"index": 1, "bank": 1, "cache": 1, "run": 1, "checkpoint": 1, "result": 1, "predictions": 1}
+VERSIONS = {"index": 1, "bank": 1, "cache": 1, "run": 1, "checkpoint": 1, "result": 1, "predictions": 2}
 PARTIAL = ".partial"
 LEFTOVERS = f".*.{'[0-9a-f]' * 8}{PARTIAL}"  # our own temporary names, and nobody else's
 
