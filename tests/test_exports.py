@@ -106,6 +106,7 @@ def test_ultralytics_finds_the_labels_of_every_image():
         assert Path("/labels/".join(path.as_posix().rsplit("/images/", 1))).with_suffix(".txt").read_text()[0] == "0"
 
 
+@pytest.mark.filterwarnings("ignore:OpenCV", "ignore:Loading COCO")
 def test_supervision_imports_the_areas_of_the_masks():
     import supervision
 

@@ -239,6 +239,9 @@ def test_a_moved_or_copied_folder_is_still_up_to_date():
     Path("in").rename("moved")
     assert "3 images with masks are no longer" in run("cat", batch("more", 3)).notes[0]
     assert len(coco_masks()) == 4
+    shutil.rmtree("out/coco/images")
+    assert "exports lack each image" in run("cat", "more").notes[0]
+    assert list(coco_masks()) == ["3"]
     assert run("cat", "moved").images == 0
     assert np.array_equal(labelme_mask("out/labelme/0.json"), mask_of("0"))
 

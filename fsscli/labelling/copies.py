@@ -6,6 +6,7 @@ from pathlib import Path
 
 import tifffile
 
+from fsscli.errors import FssError
 from fsscli.formats.images import Bands, Page, is_plain, locate, opened, read_image
 from fsscli.formats.masks import Labels
 from fsscli.labelling.pictures import PALETTE, saved
@@ -83,5 +84,7 @@ def geotiff(labels: Labels, source: Path) -> bytes:
     output = io.BytesIO()
     colours = PALETTE.T.astype("uint16") * 257
     tags = map_position(source)
+    if not tags:
+        raise FssError(f"{source} no longer has its place on the map.")
     tifffile.imwrite(output, labels, colormap=colours, compression="zlib", extratags=tags, metadata=None)
     return output.getvalue()

@@ -40,7 +40,7 @@ def _follow_image(out: Record, entry: Entry) -> None:
     """A prediction goes when its image is replaced. A correction stays only if it was saved after that."""
     image = out.source(entry)
     stamp = source_stamp(image)
-    if stamp is None or stamp == entry.stamp:
+    if stamp is None or stamp == entry.stamp or not os.access(image, os.R_OK):
         return
     updated = replace(entry, stamp=stamp, digest=entry.digest and out.image_digest(entry))
     work = [out.folder / name for name in (entry.mask_file, entry.labelme_file) if _holds_work(out, name)]

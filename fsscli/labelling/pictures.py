@@ -1,5 +1,6 @@
 """Label maps as pictures: palette masks, and outlines on a photograph."""
 
+import colorsys
 import io
 from typing import Any
 
@@ -13,6 +14,7 @@ from fsscli.formats.masks import Labels
 
 TINT = 0.3  # of a class's colour inside its outline
 UNKNOWN_TINT = 0.6
+GOLDEN = 0.618
 LINE_SHARE = 1 / 600  # of the picture's longer side
 
 
@@ -22,10 +24,17 @@ def _voc_palette() -> Labels:
     return (bits << np.array([7, 6, 5])[:, None]).sum(1).astype(np.uint8)
 
 
+def _tints() -> Labels:
+    """Bright colours for pictures: the palette's first six, and then hues that lie far from the ones before."""
+    hues = 0.08 + GOLDEN * np.arange(256 - 7)
+    later = [colorsys.hsv_to_rgb(hue % 1, 0.45 if place % 2 else 1, 1) for place, hue in enumerate(hues)]
+    tints = (255 * np.concatenate([PALETTE[:7] > 0, later])).astype(np.uint8)
+    tints[IGNORE] = 128
+    return tints
+
+
 PALETTE = _voc_palette()
-TINTS = (PALETTE.astype(int) * 255 // PALETTE.max(1, keepdims=True).clip(128, None).astype(int)).astype(np.uint8)
-TINTS[7:] = PALETTE[7:] + 31  # brightening alone would repeat the first colours
-TINTS[IGNORE] = 128
+TINTS = _tints()
 
 
 def saved(image: Image.Image, file_format: str, **options: Any) -> bytes:

@@ -25,6 +25,7 @@ class Published:
     formats: list[str]
     kept: list[str] = field(default_factory=list)  # exports that someone has changed, and that may be out of date
     notes: list[str] = field(default_factory=list)
+    unread: set[str] = field(default_factory=set)  # why images could not be copied or drawn
 
 
 def formats_of(out: OutputFolder, asked: Iterable[str] = ()) -> set[str]:
@@ -72,30 +73,32 @@ def _assign_splits(out: OutputFolder, seed: int) -> None:
         out.remember(seed=seed)
 
 
-def _put(out: Record, path: str, export: Export, is_still_true: Callable[[], bool]) -> bool:
-    """Write it if it is missing or out of date. False if it is someone else's, and kept."""
+def _put(out: Record, path: str, export: Export, is_still_true: Callable[[], bool], report: Published) -> bool:
+    """Write it if it is missing or out of date. False if its image cannot be read any more."""
     state = out.files.state(path, export.key)
     if state in ("missing", "stale"):
-        content = export.content()  # outside the lock
+        try:
+            content = export.content()  # outside the lock
+        except FssError as error:
+            report.unread.add(str(error))
+            return False
         with out.journal.locked():
             state = out.files.state(path, export.key)
             if state in ("missing", "stale") and is_still_true():
                 out.files.write(path, export.key, content)
-    return state != "foreign"
+    if state == "foreign":
+        report.kept.append(str(out.folder / path))
+    return True
 
 
 def write_image_files(labelled: Labelled, formats: set[str], report: Published) -> set[str]:
     """Return the paths that belong to the image now."""
-    out, entry, paths = labelled.out, labelled.entry, set()
-    for path, export in labelled.files(formats).items():
-        if not labelled.source.is_file() and not path.endswith((".txt", ".json")):
-            if out.files.state(path, export.key) in ("current", "foreign"):
-                paths.add(path)
-            continue
-        if not _put(out, path, export, lambda: out.entries[entry.name].mask == entry.mask):
-            report.kept.append(str(out.folder / path))
-        paths.add(path)
-    return paths
+    out, entry = labelled.out, labelled.entry
+
+    def is_still_true() -> bool:
+        return out.entries[entry.name].mask == entry.mask
+
+    return {path for path, export in labelled.files(formats).items() if _put(out, path, export, is_still_true, report)}
 
 
 def _remove_others(out: OutputFolder, wanted: set[str], report: Published) -> None:
@@ -130,13 +133,13 @@ def _round(out: OutputFolder, formats: set[str], seed: int, reporter: Reporter) 
             return None
         _remove_others(out, wanted | set(folder_files(out, [], formats)), report)
     for path, export in folder_files(out, entries, formats).items():
-        if not _put(out, path, export, is_unchanged):
-            report.kept.append(str(out.folder / path))
-    gone = [out.source(entry) for entry in entries if not out.source(entry).is_file()]
-    if gone:
+        _put(out, path, export, is_unchanged, report)
+    if report.unread:
+        report.notes.append(f"The exports lack each image that cannot be read any more. {min(report.unread)}")
+    if gone := [out.source(entry) for entry in entries if not out.source(entry).is_file()]:
         report.notes.append(
-            f"{len(gone):,} images with masks are no longer where they were, such as {gone[0]}. Exports lack those "
-            "that were not copied before. Name their new folder, or delete their masks."
+            f"{len(gone):,} images with masks are no longer where they were, such as {gone[0]}. "
+            "Give their new folder as an input, or delete their masks."
         )
     if "yolo" in formats and entries and {entry.split for entry in entries} != set(SPLITS):
         report.notes.append("The YOLO export has too few different images for both train and val.")

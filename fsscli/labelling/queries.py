@@ -1,8 +1,9 @@
 """Which files are images to label."""
 
+import contextlib
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from fsscli.errors import FssError
@@ -14,6 +15,15 @@ from fsscli.labelling.naming import Query
 from fsscli.labelling.record import Record
 
 SINGLE = (".jpg", ".jpeg")  # never a stack, so not worth opening
+
+
+def _pages(path: Path) -> list[int | None]:
+    """Pillow is slow to open thousands of PNGs, and an animated one says so in its first bytes."""
+    if path.suffix.lower() == ".png":
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            if b"acTL" not in file.read(4096):
+                return [None]
+    return [locate(picture)[1] for picture in pages_of(path)]
 
 
 def _outputs_among(paths: Sequence[Path], root: Path, out: Record | None) -> set[Path]:
@@ -30,7 +40,7 @@ def _outputs_among(paths: Sequence[Path], root: Path, out: Record | None) -> set
     return {path for path in paths if found and os.path.join(real[path.parent], path.name) in found}
 
 
-def find_files(inputs: Sequence[Path], out: Record | None = None, masks: Iterable[Path] = ()) -> list[Query]:
+def find_files(inputs: Sequence[Path], out: Record | None = None, masks: Collection[Path] = ()) -> list[Query]:
     """Each file once. In a folder, earlier outputs and the examples' ``masks`` do not count."""
     found: dict[tuple[Path, int | None], Query] = {}
     skipped = {mask.resolve() for mask in masks}
@@ -57,19 +67,19 @@ def find_files(inputs: Sequence[Path], out: Record | None = None, masks: Iterabl
     return list(found.values())
 
 
-def find_queries(inputs: Sequence[Path], out: Record, masks: Iterable[Path] = ()) -> list[Query]:
+def find_queries(inputs: Sequence[Path], out: Record, masks: Collection[Path] = ()) -> list[Query]:
     """``find_files``, with a query for each page of a stack. A file that ``out`` knows unchanged is not opened."""
     counted = defaultdict(list)
     for entry in out.images():
         if entry.counted:
             counted[entry.source, *entry.counted].append(entry.page)
     queries: dict[tuple[Path, int | None], Query] = {}
-    for query in find_files(inputs, out, list(masks)):
+    for query in find_files(inputs, out, masks):
         if query.page is not None or query.path.suffix.lower() in SINGLE:
             queries.setdefault((query.path, query.page), query)
             continue
         stamp = tuple(source_stamp(query.path) or ())
         known = counted.get((os.path.relpath(query.path, out.folder), *stamp))
-        for page in known or [locate(picture)[1] for picture in pages_of(query.path)]:
+        for page in known or _pages(query.path):
             queries[query.path, page] = Query(query.path, query.relative, page, stamp)
     return list(queries.values())

@@ -1,9 +1,9 @@
 """The files that fss has put in an output folder. No other file is ever replaced or removed."""
 
+import contextlib
 import hashlib
 import os
 import shutil
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -88,11 +88,16 @@ class WrittenFiles:
         if not path.parent.resolve().is_relative_to(self.folder):
             raise FssError(f"{path.parent} leads out of {self.folder}. Choose another --out.")
         # atomic renames the file as it ends, and the journal confirms after that.
-        with self._journal.locked(), ExitStack() as confirming, atomic(path) as temporary:
+        with self._journal.locked(), contextlib.ExitStack() as confirming, atomic(path) as temporary:
             temporary.write_bytes(content)
             self._make_way(name)
             record = Written(digest, key, _stamp(temporary) or [], precious)
             confirming.enter_context(self._journal.placing(name, digest, _with_file(changes, name, record)))
+        if precious and os.name == "posix":  # so that the new name outlasts a power cut too
+            handle = os.open(path.parent, os.O_RDONLY)
+            with contextlib.suppress(OSError):  # some network drives refuse
+                os.fsync(handle)
+            os.close(handle)
 
     def remove(self, name: str, changes: Changes | None = None) -> None:
         with self._journal.locked():
