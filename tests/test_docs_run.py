@@ -31,6 +31,7 @@ def home(tmp_path_factory, voc_template):
     Image.fromarray(labels == labels[12, 12]).save(folder / "cat.png")
     for name in ("labelled", "COCO-415"):
         (folder / name).symlink_to(voc_template)
+    (folder / "predicted").symlink_to(voc_template / "SegmentationClass")
     return folder
 
 
@@ -46,7 +47,7 @@ def at_home(clean_environment, monkeypatch, home, voc_template, fusion_run):
 @pytest.mark.parametrize("line", [line for line in LINES if not any(words in line for words in TOO_LARGE)])
 def test_example_commands_run(fss, voc_template, line):
     words = [trained(voc_template, "mtgnet").folder if word == "RUN" else word for word in shlex.split(line, True)[1:]]
-    own_model = words[0] in ("predict", "cache") or {"--weights", "--reuse"} & set(words)
+    own_model = words[0] in ("predict", "score", "cache") or {"--weights", "--reuse"} & set(words)
     short = ["--seeds", 1, "--episodes", 30] * (words[0] in ("evaluate", "ablate"))
     flags = [*([] if own_model else SMALL), *short]
     if words[0] == "predict":
