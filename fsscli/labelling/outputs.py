@@ -116,14 +116,15 @@ class OutputFolder(Record):
                 self.classes.check(label)
             return self.store(self.as_corrected(entry, facts), content)
 
-    def discard(self, name: str) -> Entry:
-        """Drop an image's mask, so that it is predicted anew. A correction is copied to .fss/replaced first."""
+    def discard(self, name: str) -> bool:
+        """Drop an image's mask, so that it is predicted anew. True for a correction, which is copied aside first."""
         with self.journal.locked():
             entry = self.entries[name]
-            for file in (entry.mask_file, entry.labelme_file):
-                if self.files.state(file) == "foreign":
-                    self.journal.commit({"files": {file: self.files.as_it_is(file, "", precious=True)}})
-            return self.clear(entry)
+            edited = [file for file in (entry.mask_file, entry.labelme_file) if self.files.state(file) == "foreign"]
+            self.journal.commit({"files": {file: self.files.as_it_is(file, "", precious=True) for file in edited}})
+            if edited or entry.state != "unlabelled":
+                self.clear(entry)
+        return bool(edited) or entry.state == "corrected"
 
     def remove_class(self, number: int) -> None:
         """Its pixels become background in every mask. No other class will get its number."""

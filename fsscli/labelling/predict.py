@@ -14,6 +14,8 @@ from fsscli.labelling.exports import Labelled
 from fsscli.labelling.outputs import OutputFolder
 from fsscli.labelling.publish import Published, check_room, formats_of, publish, write_image_files
 from fsscli.labelling.queries import find_queries
+from fsscli.labelling.written import REPLACED
+from fsscli.progress import Reporter
 from fsscli.segmenter.decision import Prediction
 from fsscli.segmenter.segmenter import Photo, Segmenter
 from fsscli.store.files import digest_of
@@ -87,10 +89,23 @@ class Predicting:
         elif self.out.entries[entry.name].state != "corrected":
             self._skip(entry, f"{self.out.source(entry)} changed while it was read. Run the same command again.")
 
-    def dropped_classes(self, entries: Sequence[Entry]) -> list[str]:
-        """Those that these images' masks hold, and the segmenter does not know."""
-        held = {label for entry in entries for label in entry.labels}
-        return [self.out.classes[label] for label in sorted(held - set(self._numbers.tolist()))]
+    def say_what_is_replaced(self, due: Sequence[Entry]) -> None:
+        replaced = [entry for entry in due if entry.state == "predicted"]
+        held = {label for entry in replaced for label in entry.labels}
+        dropped = [self.out.classes[label] for label in sorted(held - set(self._numbers.tolist()))]
+        if replaced:
+            self.segmenter.reporter.note(
+                f"The examples or settings have changed, so {len(replaced):,} predicted masks are replaced. "
+                "The folder's exports follow."
+            )
+        if dropped:
+            self.segmenter.reporter.note(f"No example shows {', '.join(dropped)} any more, so these masks lose it.")
+
+
+def _discard(out: OutputFolder, names: Sequence[str], reporter: Reporter) -> None:
+    corrected = sum(out.discard(name) for name in names)
+    if corrected:
+        reporter.note(f"Dropped {corrected:,} corrections. Copies of them are in {out.folder / REPLACED}.")
 
 
 def label_folder(
@@ -104,21 +119,17 @@ def label_folder(
     seed: int | None = None,
 ) -> Labelling:
     """With ``redo``, the masks of the inputs are dropped first, corrections too."""
-    out, note = OutputFolder(folder), segmenter.reporter.note
+    out = OutputFolder(folder)
     queries, formats = find_queries(inputs, out, segmenter.mask_files), formats_of(out, formats)
     check_room(out, out.plan(queries), formats)
     names = [entry.name for entry in out.register(queries)]
     if redo:
-        for name in names:
-            out.discard(name)
+        _discard(out, names, segmenter.reporter)
     out.refresh()
     out.remember(formats=sorted(formats))
     job = Predicting(segmenter, out, formats, absence)
     due = [out.entries[name] for name in names if job.is_due(out.entries[name])]
-    if dropped := job.dropped_classes(due):
-        note(
-            f"No example shows {', '.join(dropped)} any more. Masks that held it are replaced, and the exports follow."
-        )
+    job.say_what_is_replaced(due)
     if due:
         segmenter.prepare()
     started = time.perf_counter()
