@@ -116,6 +116,8 @@ def _ranges(bands: list[NDArray[Any]], no_data: float | None, rgb: bool) -> list
         return [copied] * len(bands)
     own = [_robust_range(sample) for sample in samples]
     low, high = min(low for low, _ in own), max(high for _, high in own)
+    if rgb and 0 < low < REACH * high:  # 0 is no light, and a higher black would make the colours garish
+        low = 0
     if rgb or all(top - bottom > (high - low) / 3 for bottom, top in own):
         return [(low, high)] * len(bands)
     return own
