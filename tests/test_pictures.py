@@ -2,13 +2,16 @@
 
 import numpy as np
 import pytest
+import tifffile
 from conftest import save_mask
 from PIL import Image, ImageDraw, ImageFilter
+from scipy import ndimage
 
 from fsscli.errors import FssError
 from fsscli.formats import images
 from fsscli.formats.images import image_shape, read_image, read_photo
 from fsscli.formats.masks import box_mask, read_labels, read_mask
+from fsscli.progress import Reporter
 
 GREY = np.arange(256, dtype=np.uint8).reshape(16, 16)
 
@@ -173,3 +176,104 @@ def test_a_box_is_in_pixels_and_in_the_image(box):
     assert box_mask((-2, 10, 30, 40), (90, 120), "a.jpg").sum() == 900
     with pytest.raises(FssError, match=r"no box in a\.jpg, which is 120 x 90"):
         box_mask(box, (90, 120), "a.jpg")
+
+
+class Notes(Reporter):
+    def __init__(self):
+        self.text = ""
+
+    def note(self, text):
+        self.text += text
+
+
+def grid_of_ids(count, radius):
+    ids = np.zeros((20 * 12, 20 * 12), np.uint16)
+    for number in range(count):
+        top, left = (12 * place + 1 for place in divmod(number, 20))
+        ids[top : top + radius, left : left + radius] = number + 1
+    return ids
+
+
+@pytest.mark.parametrize("strays", [[1], [1, 1, 2], [3, 7, 12]])
+def test_stray_pixels_are_not_the_object(strays):
+    mask = DISC * 255
+    mask[85, 100 : 100 + 2 * len(strays) : 2] = strays
+    assert np.array_equal(read_mask(mask), DISC)
+
+
+def test_a_grey_edge_is_unknown_and_a_grey_area_is_a_class():
+    edge, mask = ndimage.binary_dilation(DISC) & (DISC == 0), DISC * 255
+    assert np.array_equal(read_mask(np.where(edge, 128, mask)), np.where(edge, 255, DISC))
+    mask[:, 90:] = 128
+    with pytest.raises(FssError, match=r"2 classes \(128, 255\).*--mask-value"):
+        read_mask(mask)
+    for value, wanted in ((255, mask == 255), ("128", mask == 128), ("all", mask > 0)):
+        assert np.array_equal(read_mask(mask, value), wanted)
+
+
+def test_a_sliver_of_a_class_beside_much_255_is_asked_about():
+    mask = DISC * 255
+    mask[80:84, 100:104] = 1
+    with pytest.raises(FssError, match=r"\(1, 255\)"):
+        read_mask(mask)
+    assert np.array_equal(read_mask(mask, 1), mask)
+    assert np.array_equal(read_mask(mask, 255), DISC)
+
+
+@pytest.mark.parametrize("count", [3, 40, 255, 300])
+@pytest.mark.parametrize("radius", [1, 3, 12])
+def test_instance_ids_are_refused_with_an_option_that_keeps_them_all(tmp_path, count, radius):
+    ids = grid_of_ids(count, radius)
+    Image.fromarray(ids).save(tmp_path / "a.png")
+    with pytest.raises(FssError, match=f"{count} classes.*--mask-value all"):
+        read_mask(tmp_path / "a.png")
+    assert np.array_equal(read_mask(tmp_path / "a.png", "all"), ids > 0)
+
+
+@pytest.mark.parametrize("name", ["grey.png", "rgb.png", "palette.png", "one-bit.png", "soft.png", "grey.jpg"])
+def test_black_on_white_is_inverted_with_a_warning(tmp_path, name):
+    small = np.pad(DISC, 40)
+    paper, path, notes = Image.fromarray(255 - small * 255), tmp_path / name, Notes()
+    forms = {
+        "rgb.png": paper.convert("RGB"),
+        "palette.png": paper.convert("RGB").quantize(),
+        "one-bit.png": paper.convert("1"),
+    }
+    (forms | {"soft.png": paper.filter(ImageFilter.GaussianBlur(1))}).get(name, paper).save(path)
+    assert (read_mask(path, reporter=notes) != small).sum() <= 60
+    assert "black on white" in notes.text
+    assert (read_mask(path, "white") == small).sum() <= 60
+
+
+def test_white_that_may_be_the_object_is_asked_about_or_said():
+    island, notes = 255 - DISC * 255, Notes()
+    with pytest.raises(FssError, match="--mask-value black or --mask-value white"):
+        read_mask(island)
+    assert np.array_equal(read_mask(island, "black"), DISC)
+    assert np.array_equal(read_mask(np.pad(DISC, 40) == 0), np.pad(DISC, 40) == 0)
+    island[:, :40] = 0
+    assert np.array_equal(read_mask(island, reporter=notes), island // 255)
+    assert "mostly white" in notes.text
+
+
+def test_a_boolean_tiff_and_paint_on_white(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", DISC > 0)
+    assert np.array_equal(read_mask(tmp_path / "a.tif"), DISC)
+    assert np.array_equal(read_mask(tmp_path / "a.tif", 1), DISC)
+    assert np.array_equal(read_mask(np.uint8([[255, 255, 255], [255, 0, 0]])[DISC]), DISC)
+
+
+@pytest.mark.parametrize("smooth", [False, True])
+def test_thin_strokes_survive(smooth):
+    scale = 4 if smooth else 1
+    image = Image.new("L", (120 * scale, 90 * scale))
+    ImageDraw.Draw(image).line(np.multiply([5, 5, 100, 40, 30, 80], scale).tolist(), 255, 6 if smooth else 1)
+    strokes = read_mask(image.reduce(scale))
+    assert ndimage.label(strokes == 1, np.ones((3, 3)))[1] == 1
+    assert 160 <= (strokes == 1).sum() <= 330
+
+
+def test_strokes_of_two_values_on_an_unknown_ground():
+    mask = np.full((90, 120), 255, np.uint8)
+    mask[20, 10:50], mask[60, 10:50] = 1, 0
+    assert np.array_equal(read_mask(mask), mask)

@@ -31,7 +31,7 @@ class Sample(NamedTuple):
     name: str
     split: str  # train or val
     path: str  # from the data set's root
-    digest: str  # of the image file's content
+    digest: str  # of the image file's content; for a measured image, then a dot and the stretch's revision
     height: int
     width: int
 

@@ -67,15 +67,18 @@ def _one_pass(
     dataset: Dataset, pools: Pools, shots: int, views: range, seed: list[int], balance: bool
 ) -> Iterator[Episode]:
     # Two streams, so that queries and classes are the same for every K. RandomState never changes.
-    queries, others = np.random.RandomState([*seed, 0]), np.random.RandomState([*seed, 1])
+    for_queries, for_supports = np.random.RandomState([*seed, 0]), np.random.RandomState([*seed, 1])
 
     def view(image: int) -> View:
-        return View(image, views[int(others.rand() * len(views))])
+        return View(image, views[int(for_supports.rand() * len(views))])
 
-    for query, label in _mixed(_questions(dataset, pools, queries, balance), dataset, pools, queries):
+    questions = _questions(dataset, pools, for_queries, balance)
+    for query, label in _mixed(questions, dataset, pools, for_queries):
         pool, chosen = pools.images[label], set[int]()
         while len(chosen) < shots:
-            chosen |= {pool[int(others.rand() * len(pool))]} - {query}
+            support = pool[int(for_supports.rand() * len(pool))]
+            if support != query:
+                chosen.add(support)
         yield Episode(label, view(query), tuple(view(image) for image in sorted(chosen)))
 
 

@@ -13,8 +13,9 @@ from fsscli.config.settings import IGNORE
 from fsscli.data.dataset import Dataset, Sample, compress_labels
 from fsscli.errors import FssError
 from fsscli.formats.files import file_digest
-from fsscli.formats.images import Page, image_shape, locate
+from fsscli.formats.images import Page, check_image, locate
 from fsscli.formats.listing import CUSTOM, Item, Listing, Reader
+from fsscli.formats.rasters import STRETCH
 from fsscli.progress import Reporter
 
 SHOWN = 10
@@ -41,13 +42,15 @@ def _digest(picture: Path | Page) -> str:
 
 
 def _examine(item: Item, root: Path, classes: int) -> tuple[Sample, bytes, list[int]]:
-    labels, shape = item.labels(), image_shape(item.image)
+    labels, (shape, measured) = item.labels(), check_image(item.image)
     check_size(labels.shape, item.origin, shape, locate(item.image)[0].name)
     packed, counts = compress_labels(labels)
     unknown = np.flatnonzero(counts[classes + 1 : IGNORE]) + classes + 1
     if len(unknown):
         raise FssError(f"{item.origin} holds the values {unknown[:8].tolist()}. Use 0 to {classes}, or {IGNORE}.")
-    sample = Sample(item.name, item.split, os.path.relpath(str(item.image), root), _digest(item.image), *shape)
+    # Features are cached by digest, and those of a measured image depend on how it is made into pixels.
+    digest = f"{_digest(item.image)}.{STRETCH}" if measured else _digest(item.image)
+    sample = Sample(item.name, item.split, os.path.relpath(str(item.image), root), digest, *shape)
     return sample, packed, counts[: classes + 1].tolist()
 
 
@@ -57,7 +60,8 @@ def seeded_split(samples: list[Sample], areas: NDArray[np.int32]) -> list[Sample
     rarest = np.where(shown, shown.sum(0), len(samples) + 1)[:, 1:].argmin(1).tolist()
     dealt: Counter[int] = Counter()
     splits: dict[str, str] = {}
-    for index in sorted(range(len(samples)), key=lambda index: hashlib.sha256(samples[index].digest.encode()).digest()):
+    ranks = [hashlib.sha256(sample.digest.partition(".")[0].encode()).digest() for sample in samples]
+    for index in sorted(range(len(samples)), key=ranks.__getitem__):
         if samples[index].digest not in splits:
             splits[samples[index].digest] = ("val", "train")[dealt[rarest[index]] % 2]
             dealt[rarest[index]] += 1
@@ -89,9 +93,10 @@ def examine(reader: Reader, listing: Listing, reporter: Reporter) -> Dataset:
 def usable(dataset: Dataset, reporter: Reporter) -> Dataset:
     """Refuse a set with problems, and report what was left out of one without."""
     if dataset.problems:
-        more = len(dataset.problems) - SHOWN
-        rest = [f"fss data check lists the other {more:,} problems."] if more > 0 else []
-        raise FssError("\n".join(dataset.problems[:SHOWN] + rest))
+        lines = dataset.problems[:SHOWN]
+        if len(dataset.problems) > SHOWN:
+            lines.append(f"fss data check lists the other {len(dataset.problems) - SHOWN:,} problems.")
+        raise FssError("\n".join(lines))
     if not dataset.samples:
         raise FssError(f"{dataset.root} holds no labelled images. {' '.join(dataset.notes[:SHOWN])}")
     for note in dataset.notes[:SHOWN]:

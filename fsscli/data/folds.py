@@ -35,13 +35,13 @@ class Pools:
 
 def all_pools(dataset: Dataset, fold: int, split: str, settings: DataSettings, shots: int = 0) -> Pools:
     """Base classes on the train split, or the fold's test classes on val."""
-    labels = novel = novel_labels(dataset.tested, fold, settings)
-    usable = dataset.in_split(split)
+    novel = novel_labels(dataset.tested, fold, settings)
+    labels, usable = novel, dataset.in_split(split)
     if split == "train":
-        novel = novel if settings.hold_out else []
-        labels = [label for label in range(1, len(dataset.classes) + 1) if label not in novel]
+        held_out = novel if settings.hold_out else []
+        labels = [label for label in range(1, len(dataset.classes) + 1) if label not in held_out]
         if settings.novel_images == "drop":
-            usable &= ~dataset.areas[:, novel].any(1)
+            usable &= ~dataset.areas[:, held_out].any(1)
     members = {label: np.flatnonzero(usable & (dataset.areas[:, label] >= settings.min_pixels)) for label in labels}
     images = {label: pool.tolist() for label, pool in members.items() if len(pool) > shots}
     left_out = {dataset.name_of(label): len(pool) for label, pool in members.items() if label not in images}

@@ -3,15 +3,15 @@
 import csv
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from fsscli.config.settings import IGNORE
 from fsscli.errors import FssError
 from fsscli.formats.files import files_in, read_lines
-from fsscli.formats.maskfiles import colour_code
-from fsscli.formats.names import class_key
+from fsscli.formats.maskfiles import BLACK, VOC_VOID, colour_code
+from fsscli.formats.names import class_key, tidy_name
 
 FILE_NAMES = (
     *("classes.txt", "class_names.txt", "labels.txt", "labelmap.txt", "label_names.txt", "label_colors.txt"),
@@ -24,7 +24,7 @@ BACKGROUNDS = {
     *("background", "bg", "bkg", "backgroud", "hintergrund", "arrièreplan", "fondo", "sfondo", "fundo"),
     *("achtergrond", "фон", "背景", "배경"),
 }
-VOIDS = {"void", "unlabeled", "unlabelled", "unannotated", "ignore", "ignored", "nodata"}
+UNLABELLED = {"unlabeled", "unlabelled", "unannotated", "ignore", "ignored", "nodata"}
 NAME_HEADS = {"class", "classes", "classname", "classnames", "name", "names", "label", "labels", "labelname"}
 NAME_HEADS |= {"category", "categories", "categoryname"}
 NUMBER_HEADS = {"pixelvalue", "value", "id", "index", "number", "classid", "labelid", "pixel"}
@@ -35,7 +35,7 @@ _NUMBER = r"-?[0-9]{1,9}(?:\.0*)?"
 _NUMBERS = rf"(?:{_NUMBER}|#[0-9a-fA-F]{{6}})(?:{_GAP}(?:{_NUMBER}|#[0-9a-fA-F]{{6}}))*"
 LEADING = re.compile(rf"({_NUMBERS})(?:\)|\s+-)?{_GAP}(.+)")
 TRAILING = re.compile(rf"(.+?){_GAP}({_NUMBERS})[)\]]?")
-CVAT_LINE = re.compile(r"(.+?):\s*([0-9]+),\s*([0-9]+),\s*([0-9]+)(?::.*)?")
+CVAT_LINE = re.compile(rf"(.+?):\s*({_NUMBER}(?:[\s,;]+{_NUMBER}){{2}})\s*(?::.*)?")
 EVERY_VALUE = re.compile(r"all\s*:\s*(.+)", re.IGNORECASE)
 MAX_LINE = 300
 
@@ -44,13 +44,12 @@ def is_background(name: str) -> bool:
     return class_key(name) in BACKGROUNDS
 
 
-def is_void(name: str) -> bool:
-    """Whether the name stands for pixels that nobody labelled."""
-    return class_key(name) in VOIDS
+def is_unlabelled(name: str) -> bool:
+    return class_key(name) in UNLABELLED
 
 
 def is_class(name: str) -> bool:
-    return not is_background(name) and not is_void(name)
+    return not is_background(name) and not is_unlabelled(name)
 
 
 def unique_names(names: Iterable[str], where: Path) -> list[str]:
@@ -70,7 +69,7 @@ def numbering(classes: list[str]) -> dict[str, int]:
 
 def label_of(name: str, labels: dict[str, int]) -> int:
     """By ``numbering``. Any other name is background, or ignored if it is a word for that."""
-    return labels.get(class_key(name), IGNORE if is_void(name) else 0)
+    return labels.get(class_key(name), IGNORE if is_unlabelled(name) else 0)
 
 
 def find_list(*folders: Path) -> Path | None:
@@ -94,13 +93,15 @@ def _cells(line: str, path: Path) -> list[str]:
         raise FssError(f"{path}: {error}. Write each class on one line.") from error
 
 
-def _is_header(line: str, path: Path) -> bool:
-    heads = NAME_HEADS | NUMBER_HEADS | COLOUR_HEADS
-    cells = {class_key(cell.strip(":")) for cell in _cells(line, path) if cell}
+def _heads_a_table(line: str, path: Path) -> bool:
+    cells = {class_key(cell) for cell in _cells(line, path)}
+    return bool(cells & NAME_HEADS) and bool(cells & (NUMBER_HEADS | COLOUR_HEADS))
+
+
+def _is_heading(line: str) -> bool:
+    """As in "Classes:" or "id name". A lone "label" may well be a class."""
     words = {class_key(word) for word in re.split(_GAP, line) if word}
-    if len(cells) > 1:
-        return bool(cells & NAME_HEADS) and bool(cells & (NUMBER_HEADS | COLOUR_HEADS))
-    return cells <= NAME_HEADS - {"label"} or (len(words) > 1 and words <= heads and bool(words & NAME_HEADS))
+    return class_key(line) != "label" and words <= NAME_HEADS | NUMBER_HEADS | COLOUR_HEADS and bool(words & NAME_HEADS)
 
 
 def _entry(name: str, numbers: str) -> Entry | None:
@@ -149,24 +150,37 @@ def _from_table(header: str, lines: list[str], path: Path) -> list[Entry]:
     return entries
 
 
+def _from_cvat(line: str, path: Path) -> Entry:
+    """name:R,G,B:parts:actions, in which the colour may be left out."""
+    match = CVAT_LINE.fullmatch(line.replace('"', "").rstrip(",;"))
+    entry = _entry(match[1], match[2]) if match else Entry(line.removesuffix(":::"))
+    if entry is None or (not match and re.search("[:,]", entry.name)):
+        raise FssError(f'{path}: the line "{line}" is not of the form name:R,G,B. Correct or remove it.')
+    return entry
+
+
+def _are_values(entries: list[Entry]) -> bool:
+    """Whether numbers that only a space parts from the names are values, unlike those of "10 cent" and "2 euro"."""
+    values = sorted(entry.value for entry in entries if entry.value is not None)
+    if not values or IGNORE in values or not all(is_class(entry.name) for entry in entries):
+        return True
+    return len(values) > 1 and values[0] <= 1 and values[-1] - values[0] == len(values) - 1
+
+
 def _from_lines(lines: list[str], path: Path) -> list[Entry]:
     """Numbers count only if every line has them in the same place, since a name may hold a number too."""
-    cvat = [CVAT_LINE.fullmatch(line) for line in lines]
-    if any(cvat):
-        found = [match and _entry(match[1], " ".join(match.group(2, 3, 4))) for match in cvat]
-        return [entry or Entry(line.removesuffix(":::")) for entry, line in zip(found, lines, strict=True)]
+    if any(CVAT_LINE.fullmatch(line.replace('"', "")) for line in lines):
+        return [_from_cvat(line, path) for line in lines]
+    spaced = not any(re.search(r"[,;:=|\t]", line) for line in lines)
     for layout in ("both", "before", "after"):
         entries = [entry for line in lines if (entry := _numbered(line, layout))]
-        distinct = len({class_key(entry.name) for entry in entries}) == len(lines)
-        spaced = all(re.fullmatch(r"[^,;:=|\t]*", line) for line in lines)
-        if spaced and len(lines) == 1 and layout == "after":  # as in "type 2"
-            continue
-        if distinct and not any(re.fullmatch(_NUMBERS, entry.name) for entry in entries):
+        named = {class_key(entry.name) for entry in entries if not re.fullmatch(_NUMBERS, entry.name)}
+        if len(named) == len(lines) and (not spaced or _are_values(entries)):
             return entries
     marked = [line for line in lines if re.match(rf"{_NUMBER}\s*[,;:=|\t]", line)]
     if marked:
         odd = next((line for line in lines if line not in marked), None)
-        fault = f'numbers some classes, but not "{odd}"' if odd else "names a class twice"
+        fault = f'numbers some classes, but not "{odd}"' if odd else "names a class twice, or not at all"
         raise FssError(f"{path} {fault}. Write each class on one line, as in 1: cat.")
     if len(lines) == 1 and len(cells := _cells(lines[0], path)) > 2:
         raise FssError(f"{path} has {len(cells)} names on its one line. Write each class on a line of its own.")
@@ -187,12 +201,12 @@ class ClassList:
             raise FssError(f"{path} has a line of over {MAX_LINE} characters. Write each class on one line.")
         if len(lines) == 1 and (match := EVERY_VALUE.fullmatch(lines[0])):
             return ClassList(path, [Entry(match[1])], every_value=True)
-        headers = [place for place, line in enumerate(lines[:-1]) if _is_header(line, path)]
-        if headers and len(list(filter(None, _cells(lines[headers[0]], path)))) > 1:
-            entries = _from_table(lines[headers[0]], lines[headers[0] + 1 :], path)
+        table = next((place for place, line in enumerate(lines) if _heads_a_table(line, path)), None)
+        if table is not None:
+            entries = _from_table(lines[table], lines[table + 1 :], path)
         else:
-            entries = _from_lines(lines[1:] if headers[:1] == [0] else lines, path)
-        listed = ClassList(path, entries)
+            entries = _from_lines(lines[1:] if len(lines) > 1 and _is_heading(lines[0]) else lines, path)
+        listed = ClassList(path, [entry._replace(name=tidy_name(entry.name)) for entry in entries])
         listed._check()
         return listed
 
@@ -200,9 +214,21 @@ class ClassList:
         if not self.entries or len(unique_names(self.names, self.path)) < len(self.entries):
             fault = "names a class twice" if self.entries else "is empty"
             raise FssError(f"{self.path} {fault}. Write each class on one line.")
+        if class_key(self.names[0]) in NUMBER_HEADS and "".join(self.names[1:]).isdecimal():
+            raise FssError(f"{self.path} has numbers but no names. Write each class on one line, as in 1: cat.")
         values = [entry.value for entry in self.entries if entry.value is not None]
         if len(set(values)) < len(values):
             raise FssError(f"{self.path} gives two classes the same number. Give each its own.")
+
+    def for_masks(self) -> "ClassList":
+        """With "void" as unlabelled, where that is its place. Elsewhere it is a class, such as a weld's flaw."""
+        entries = list(self.entries)
+        for place, entry in enumerate(entries):
+            leads = place == 0 and entry.value is None
+            stands_apart = leads or entry.value in (0, IGNORE) or entry.colour in (BLACK, VOC_VOID)
+            if class_key(entry.name) == "void" and stands_apart and len(self.classes) > 1:
+                entries[place] = entry._replace(name=IGNORED_NAME)
+        return replace(self, entries=entries)
 
     @property
     def names(self) -> list[str]:

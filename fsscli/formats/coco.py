@@ -19,6 +19,7 @@ from fsscli.formats.files import IMAGE_SUFFIXES, MALFORMED, ImageFinder, files_u
 from fsscli.formats.images import MAX_PIXELS
 from fsscli.formats.listing import BOX_NOTE, CUSTOM, Boxes, Item, Listing
 from fsscli.formats.masks import Labels
+from fsscli.formats.names import tidy_name
 from fsscli.formats.polygons import paint, rectangle
 
 Record = dict[str, Any]
@@ -183,7 +184,7 @@ def _by_id(records: list[Record], what: str, path: Path) -> dict[Id, Record]:
 def _category_names(content: Record, path: Path) -> dict[Id, str]:
     """In the order of their ids, without one that is only the parent of others, as Roboflow adds it."""
     categories = _by_id(content["categories"], "categories", path)
-    names = {number: str(category["name"]).strip() for number, category in categories.items()}
+    names = {number: tidy_name(str(category["name"])) for number, category in categories.items()}
     parents = {
         number
         for number, name in names.items()

@@ -11,8 +11,8 @@ from fsscli.config.settings import IGNORE
 from fsscli.errors import FssError
 from fsscli.formats.classes import ClassList, is_background, is_class, label_of
 from fsscli.formats.images import Page
-from fsscli.formats.maskfiles import BLACK, border_of, open_mask
-from fsscli.formats.masks import ALL, Convention, Labels, ground_of, labels_in, numbers_beside_255
+from fsscli.formats.maskfiles import BLACK, VOC_VOID, border_of, open_mask
+from fsscli.formats.masks import ALL, FIRST_GREY, Convention, Labels, MaskValue, class_number, ground_of, labels_in
 
 SAMPLED = 32  # masks, spread evenly over the set
 LIST_THEM = "List each class with its value in classes.txt, as in 128: cat."
@@ -30,7 +30,7 @@ class Survey:
     borders: Counter[int] = field(default_factory=Counter)  # masks whose border is mostly this value
     grounds: Counter[str] = field(default_factory=Counter)
     class_numbers: dict[int, str] = field(default_factory=dict)  # each with a mask in which it is the only one
-    ignores_255: bool = False
+    kinds: Counter[str] = field(default_factory=Counter)  # "number", "number and 255" or "other"
     count: int = 0
 
     @staticmethod
@@ -49,10 +49,18 @@ class Survey:
             survey.borders[int(edge[counts.argmax()])] += 1
             if single and (ground := ground_of(mask)):
                 survey.grounds[ground] += 1
-                if numbers := numbers_beside_255(mask):
-                    survey.class_numbers.setdefault(numbers[0], mask.name)
-                    survey.ignores_255 |= IGNORE in mask.used
+                number = class_number(mask)
+                if number is None:
+                    survey.kinds["other"] += 1
+                else:
+                    survey.class_numbers.setdefault(number, mask.name)
+                    survey.kinds["number and 255" if IGNORE in mask.used else "number"] += 1
         return survey
+
+    @property
+    def ignores_255(self) -> bool:
+        """Whether most masks are label maps, so that one with only 0 and 255 shows no object."""
+        return self.kinds["number and 255"] > 0 and self.kinds["other"] < self.kinds.total() / 2
 
     def convention(self, where: Path, notes: list[str]) -> Convention:
         """For masks of one class each."""
@@ -70,17 +78,35 @@ class Survey:
         )
         return Convention("white", False, remedy)
 
-    def holds(self, listed: ClassList) -> bool:
-        """Whether the masks have a value or a colour that the list gives to a class."""
-        entries = [entry for entry in listed.entries if is_class(entry.name)]
-        colours = self.colours - {None, BLACK}
-        return any(entry.value in self.values or entry.colour in colours for entry in entries)
+
+def listed_value(listed: ClassList, survey: Survey) -> MaskValue | None:
+    """What a list of one class says in place of ``--mask-value``. Lists often say 1 of masks that hold 255."""
+    if listed.every_value:
+        return ALL
+    value = next(entry.value for entry in listed.entries if is_class(entry.name))
+    return value if value in survey.values and (value == 0 or value >= FIRST_GREY) else None
+
+
+def needs_legend(listed: ClassList, survey: Survey) -> bool:
+    """Whether a list says more than that one class lies on a black background."""
+    others = [entry for entry in listed.entries if not is_class(entry.name)]
+    painted = survey.colours - {None, BLACK}
+    return (
+        len(listed.classes) > 1
+        or any(entry.value not in (None, 0, IGNORE) or entry.colour not in (None, BLACK) for entry in others)
+        or (VOC_VOID in survey.colours and any(entry.colour in painted for entry in listed.entries))
+    )
 
 
 def _values(listed: ClassList, survey: Survey, notes: list[str]) -> list[int]:
     """The value of each line of a list. One without numbers counts from 0 if it begins with the background."""
     names = listed.names
     if listed.numbered:
+        notes += [
+            f"In {listed.path.name}, 0 is the class {entry.name}. If it is the background, call it background."
+            for entry in listed.entries
+            if entry.value == 0 and is_class(entry.name)
+        ]
         return [entry.value or 0 for entry in listed.entries]
     no_class = [place for place, name in enumerate(names) if not is_class(name)]
     highest = max(survey.values - {IGNORE}, default=0)
@@ -99,7 +125,7 @@ def _values(listed: ClassList, survey: Survey, notes: list[str]) -> list[int]:
     if highest == len(names):
         return list(range(1, len(names) + 1))
     raise FssError(
-        f"{listed.path} names {names[place]} on another line than its first, so {names[0]} may be 0 or 1 in the masks. "
+        f"{listed.path} does not begin with {names[place]}, so {names[0]} may be 0 or 1 in the masks. "
         f"If 0 is the background, make that the first line. Otherwise number the lines, as in 0: {names[0]}."
     )
 

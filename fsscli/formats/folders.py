@@ -12,12 +12,12 @@ import numpy as np
 from fsscli.config.settings import IGNORE
 from fsscli.errors import FssError, suggest
 from fsscli.formats.classes import UNNAMED, ClassList, Entry, find_list, is_class, label_of, numbering, unique_names
-from fsscli.formats.conventions import MERGE_THEM, Legend, Survey
+from fsscli.formats.conventions import MERGE_THEM, Legend, Survey, listed_value, needs_legend
 from fsscli.formats.files import UNREAD_SUFFIXES, files_in, files_under, is_split, read_lines, split_named
 from fsscli.formats.images import Page, pages_of
 from fsscli.formats.listing import CUSTOM, Item, Listing
 from fsscli.formats.maskfiles import open_mask
-from fsscli.formats.masks import ALL, Convention, Labels, MaskValue, object_in
+from fsscli.formats.masks import Convention, Labels, MaskValue, object_in
 from fsscli.formats.names import class_key
 from fsscli.formats.pairing import Mask, Sorted
 from fsscli.formats.voc import CLASSES as VOC_CLASSES
@@ -104,7 +104,7 @@ class FolderReader:
     def _lists(self) -> dict[Path | None, ClassList]:
         """By path. VOC's layout without a list has VOC's classes."""
         lists: dict[Path | None, ClassList] = {
-            path: ClassList.read(path) for path in sorted(set(filter(None, self.class_lists.values())))
+            path: ClassList.read(path).for_masks() for path in sorted(set(filter(None, self.class_lists.values())))
         }
         if not lists and (self.root / "SegmentationClass").is_dir() and self.mask_value is None:
             lists[None] = ClassList(self.root, [Entry(name) for name in ("background", *VOC_CLASSES)])
@@ -174,8 +174,7 @@ class FolderReader:
         """How to read the masks of the class folder ``name``, or those in no class folder, under this list."""
         labels = numbering(listing.classes)
         classes = listed.classes if listed else listing.classes
-        value = ALL if listed and listed.every_value and self.mask_value is None else self.mask_value
-        single = name is not None or len(classes) == 1
+        value, single = self.mask_value, name is not None or len(classes) == 1
         survey = Survey.of([page for path in paths for page in _pages(path)], single)
         if not single and listed is None:
             raise FssError(f"{paths[0].parent} has no class list, though other folders of the set have. Add one.")
@@ -184,8 +183,10 @@ class FolderReader:
                 f"--mask-value is for masks of one class, but the list of {self.root} names {len(classes)}. "
                 "Pick some with --class, or keep one name in the list."
             )
-        if listed and name is None and value is None and (not single or survey.holds(listed)):
+        if listed and name is None and value is None and needs_legend(listed, survey):
             return Legend.of(listed, labels, survey, listing.notes)
+        if listed and value is None and len(classes) == 1:
+            value = listed_value(listed, survey)
         if name is None and value is None and len(survey.class_numbers) > 1:
             (first, one), (second, other), *_ = survey.class_numbers.items()
             raise FssError(
@@ -213,7 +214,8 @@ def _items(name: str, split: str, image: Path, masks: list[Mask], meanings: dict
     pages, origin = _pages(image), str(masks[0].path)
     stacks = {mask.path: _pages(mask.path) for mask in masks}
     faults = [
-        f"{path} has {len(stack):,} pages, but {image.name} has {len(pages):,}. Give each page its mask."
+        f"{path} has {len(stack):,} pages, but {image.name} has {len(pages):,}. Give each page its mask. "
+        "If the pages are channels, save the file with its axes, as ImageJ and OME-TIFF do."
         for path, stack in stacks.items()
         if len(stack) != len(pages)
     ]

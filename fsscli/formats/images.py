@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import imagecodecs
 import numpy as np
@@ -224,15 +224,27 @@ def stated_shape(picture: Path | Page) -> tuple[int, int]:
         return _upright_shape(image)
 
 
-def image_shape(picture: Path | Page) -> tuple[int, int]:
-    """Height and width as displayed. A file that was cut short is refused."""
+class Checked(NamedTuple):
+    shape: tuple[int, int]  # height and width as displayed
+    measured: bool  # its pixels are worked out from deep values or further bands
+
+
+def check_image(picture: Path | Page) -> Checked:
+    """A file that was cut short is refused."""
     with decoding(picture) as image, locate(picture)[0].open("rb") as file:
         if isinstance(image, Raster):
-            return image.values.shape[0], image.values.shape[1]
+            height, width, bands = image.values.shape
+            ordinary = bands == (3 if image.rgb else 1) or image.opacity() is not None
+            return Checked((height, width), image.values.dtype.itemsize > 1 or not ordinary)
         file.seek(-2, os.SEEK_END)
         if file.read() != JPEG_END:  # decoding every whole JPEG would double the time that indexing takes
             image.load()
-        return _upright_shape(image)
+        return Checked(_upright_shape(image), False)
+
+
+def image_shape(picture: Path | Page) -> tuple[int, int]:
+    """Height and width as displayed. A file that was cut short is refused."""
+    return check_image(picture).shape
 
 
 def is_plain(picture: Path | Page) -> bool:

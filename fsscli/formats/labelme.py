@@ -17,6 +17,7 @@ from fsscli.formats.files import IMAGE_SUFFIXES, ImageFinder, files_under, is_sp
 from fsscli.formats.images import Page, opened, stated_shape
 from fsscli.formats.listing import CUSTOM, Boxes, Item, Listing
 from fsscli.formats.masks import Labels
+from fsscli.formats.names import tidy_name
 
 WHAT = "a LabelMe file"
 LINE_WIDTH, POINT_RADIUS = 10, 5
@@ -49,7 +50,7 @@ def _paint(canvas: Image.Image, shape: dict[str, Any], label: int) -> None:
 
 
 def _name(shape: dict[str, Any]) -> str:
-    return str(shape["label"]).strip()
+    return tidy_name(str(shape["label"]))
 
 
 class Drawing(NamedTuple):

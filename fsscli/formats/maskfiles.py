@@ -1,7 +1,7 @@
 """The numbers that a mask file holds, before anything is made of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from fsscli.formats.rasters import Raster
 
 FLAT_COLOURS = 64  # more than this under an alpha channel is a photograph
 BLACK, WHITE = 0x000000, 0xFFFFFF
+VOC_VOID = 0xE0E0C0  # the colour of the outlines that VOC ignores
 GREY_STEP = 0x010101  # a grey level times this is its colour code
 SPELLED = 8
 
@@ -44,6 +45,7 @@ class MaskFile:
     coloured: bool = False  # the values are colour codes
     palette: list[int] | None = None  # the colour code of each index
     file_format: str | None = None
+    one_bit: bool = False  # its 1 is held as 255, since it is shown as white
 
     @property
     def jpeg(self) -> bool:
@@ -101,7 +103,7 @@ def _from_image(name: str, image: Image.Image, file_format: str | None) -> MaskF
         entries = np.reshape(image.getpalette() or [], (-1, 3)).tolist()
         return MaskFile(name, np.asarray(image), False, [colour_code(*entry) for entry in entries], file_format)
     if image.mode in ("1", "L"):
-        return MaskFile(name, np.asarray(image.convert("L")), file_format=file_format)
+        return MaskFile(name, np.asarray(image.convert("L")), file_format=file_format, one_bit=image.mode == "1")
     return _from_bands(name, np.asarray(image.convert("RGBA")), file_format)
 
 
@@ -110,7 +112,7 @@ def _from_raster(name: str, raster: Raster) -> MaskFile:
     count = raster.values.shape[2]
     if count > 4 or raster.channels or (count == 2 and not raster.alpha):
         raise FssError(f"{name} has {count} channels. Save one mask for each class, or one label map.")
-    return _from_bands(name, _whole_numbers(raster.values), None)
+    return replace(_from_bands(name, _whole_numbers(raster.values), None), one_bit=raster.values.dtype == bool)
 
 
 def open_mask(picture: Picture, what: str = "mask") -> MaskFile:

@@ -12,7 +12,7 @@ from scipy import ndimage
 from fsscli.config.settings import IGNORE
 from fsscli.errors import FssError
 from fsscli.formats.images import Picture
-from fsscli.formats.maskfiles import BLACK, WHITE, MaskFile, border_of, open_mask, split_colours
+from fsscli.formats.maskfiles import BLACK, GREY_STEP, VOC_VOID, WHITE, MaskFile, border_of, open_mask, split_colours
 from fsscli.formats.maskfiles import colour_code as colour_code
 from fsscli.progress import Reporter
 
@@ -23,8 +23,9 @@ MaskValue = int | str  # a number, a colour, or ALL
 ALL = "all"
 FIRST_GREY = 64  # a smaller value is a class number, and one from here on a grey that was picked to be seen
 SPECK_PIXELS = 4
+FEW_VALUES = 8
 CHECKED_SIDE = 1024
-VOC_VOID = colour_code(224, 224, 192)
+SIDES = {"0": 0, "black": 0, "#000000": 0, "255": 1, "white": 1, "#ffffff": 1, ALL: 1}  # of a blurred mask
 CHOOSE_ONE = f"Choose one with --mask-value, or take them as one class with --mask-value {ALL}."
 
 
@@ -59,28 +60,27 @@ def _has_two_tones(mask: MaskFile, inside: NDArray[np.bool_], level: float) -> b
     return True
 
 
-def _slopes(levels: NDArray[Any]) -> bool:
+def _slopes(mask: MaskFile, levels: NDArray[Any]) -> bool:
     """Whether the values between black and the brightest form edges. Labels and ids form plateaus, however small."""
     top = int(levels.max())
-    if top < FIRST_GREY or levels.min() < 0:
-        return False
     between = (levels > 0) & (levels < top)
-    middle = (levels > 0.1 * top) & (levels < 0.9 * top)
+    if top < FIRST_GREY or levels.min() < 0 or not (levels[between] > top // 4).any():
+        return False
+    ripple = 0.2 if len(mask.used) > FEW_VALUES else 0.1  # a mask that was once a JPEG has ripples along its edges
+    middle = (levels > ripple * top) & (levels < (1 - ripple) * top)
     highest = ndimage.maximum_filter(levels, 3)
     flat = between & (highest == ndimage.minimum_filter(levels, 3))
     peaks = middle & (highest == levels)
-    return bool(
-        (levels[between] > top // 4).any() and flat.sum() < 0.1 * between.sum() and peaks.sum() <= 0.3 * middle.sum()
-    )
+    return bool(flat.sum() < 0.1 * between.sum() and peaks.sum() <= 0.3 * middle.sum())
 
 
 def _blurred_object(mask: MaskFile) -> Labels | None:
     """The bright side of a mask whose edges were blurred, by JPEG, a brush or resizing. None for any other."""
-    lossy = mask.jpeg or (mask.file_format in ("WEBP", "AVIF") and len(mask.used) > 8)
-    if not lossy and (len(mask.used) < 3 or (mask.palette and len(mask.used) <= 8)):
+    lossy = mask.jpeg or (mask.file_format in ("WEBP", "AVIF") and len(mask.used) > FEW_VALUES)
+    if not lossy and (len(mask.used) < 3 or (mask.palette and len(mask.used) <= FEW_VALUES)):
         return None
     levels = _levels(mask)
-    if not lossy and not _slopes(levels):
+    if not lossy and not _slopes(mask, levels):
         return None
     level = np.median(levels[levels > levels.max() // 2]) if levels.any() else 1
     inside = levels > level / 2
@@ -114,12 +114,19 @@ def _are_class_numbers(mask: MaskFile, values: Sequence[int]) -> bool:
     return bool(values) and (mask.palette is not None or max(values) < FIRST_GREY)
 
 
-def _are_strays(mask: MaskFile, values: Sequence[int]) -> bool:
-    """Whether these values are only specks, beside an object of 255 on a black ground."""
-    marked, white = np.isin(mask.values, values), mask.values == IGNORE
-    if marked.sum() > 0.05 * white.sum() or border_of(white).mean() > 0.9:
-        return False
+def _are_specks(marked: NDArray[np.bool_]) -> bool:
     return bool(np.bincount(ndimage.label(marked, np.ones((3, 3)))[0][marked]).max() <= SPECK_PIXELS)
+
+
+def _role_of_255(mask: MaskFile, others: Sequence[int]) -> Literal["object", "ignored", "unclear"]:
+    """In a mask that has these values too. They may be strays beside an object of 255, or classes."""
+    marked, white = np.isin(mask.values, others), mask.values == IGNORE
+    share = marked.sum() / white.sum()
+    if border_of(white).mean() > 0.9:  # strokes on a ground that nobody labelled
+        return "ignored"
+    if share < 1 and _are_specks(marked):
+        return "object" if share <= 0.05 else "unclear"
+    return "ignored" if mask.palette or share > 0.02 else "unclear"
 
 
 def _as_labels(mask: MaskFile, objects: Sequence[int], ignores_255: bool) -> Labels:
@@ -132,13 +139,17 @@ def _as_labels(mask: MaskFile, objects: Sequence[int], ignores_255: bool) -> Lab
 def _picked(mask: MaskFile, value: MaskValue) -> list[int]:
     """The values in use that a number or a colour names."""
     text = str(value).strip()
+    if mask.one_bit and text == "1":
+        text = "white"
     try:
         if text.removeprefix("-").isdecimal():
-            return [used for used in mask.used if used == int(text) * (WHITE // 255 if mask.coloured else 1)]
+            return [used for used in mask.used if used == int(text) * (GREY_STEP if mask.coloured else 1)]
         colour = colour_code(*ImageColor.getrgb(text)[:3])
     except ValueError:
         raise FssError(f"--mask-value {value}: write a number, a colour such as '#ff0000', or {ALL}.") from None
-    return [used for used in mask.used if mask.colour_of(used) == colour]
+    return [
+        used for used in mask.used if (_is_white(mask, used) if colour == WHITE else mask.colour_of(used) == colour)
+    ]
 
 
 def is_all(value: MaskValue | None) -> bool:
@@ -149,8 +160,7 @@ def _chosen_object(mask: MaskFile, value: MaskValue, convention: Convention) -> 
     """The object that ``--mask-value`` names. It is empty if the mask lacks that value."""
     if mask.jpeg or (not is_all(value) and len(mask.used) > 3):
         blurred = _blurred_object(mask)
-        side = {"0": 0, "black": 0, "#000000": 0, "255": 1, "white": 1, "#ffffff": 1, ALL: 1}.get(str(value).lower())
-        if blurred is not None and side is not None:
+        if blurred is not None and (side := SIDES.get(str(value).strip().lower())) is not None:
             return (blurred == side).view(np.uint8)
     if mask.jpeg:
         raise FssError(f"{mask.name} is a JPEG, which blurs its values. Save the mask as a PNG.")
@@ -158,7 +168,9 @@ def _chosen_object(mask: MaskFile, value: MaskValue, convention: Convention) -> 
     others = [used for used in mask.used if used not in (background, IGNORE)]
     if is_all(value):
         ignores_255 = _may_ignore_255(mask) and (convention.ignores_255 or _are_class_numbers(mask, others))
-        return _as_labels(mask, [used for used in mask.used if used != background], ignores_255)
+        labels = _as_labels(mask, [used for used in mask.used if used != background], ignores_255)
+        labels[mask.values < 0] = IGNORE
+        return labels
     picked = _picked(mask, value)
     numbered = convention.ignores_255 or _are_class_numbers(mask, others[:1])
     return _as_labels(mask, picked, _may_ignore_255(mask) and numbered and IGNORE not in picked)
@@ -178,13 +190,11 @@ def _only_object(mask: MaskFile, convention: Convention) -> tuple[Labels, bool]:
         return _as_labels(mask, others, True), False
     if len(marked) <= 1:
         return _as_labels(mask, marked, False), bool(marked) and _is_white(mask, marked[0])
-    if others != marked and _are_strays(mask, others):
+    role = _role_of_255(mask, others) if others != marked else "unclear"
+    if role == "object":
         return _as_labels(mask, [IGNORE], False), True
-    if len(others) == 1 and background in mask.used and _are_class_numbers(mask, others):
-        labels = _as_labels(mask, others, True)
-        unknown = labels == IGNORE
-        if mask.palette or (labels == 1).sum() > 0.02 * unknown.sum() or border_of(unknown).mean() > 0.9:
-            return labels, False
+    if role == "ignored" and len(others) == 1 and background in mask.used and _are_class_numbers(mask, others):
+        return _as_labels(mask, others, True), False
     classes = others if len(others) > 1 and _are_class_numbers(mask, others) else marked
     raise FssError(f"{mask.name} marks {len(classes):,} classes ({mask.spell(classes)}). {convention.remedy}")
 
@@ -208,12 +218,12 @@ def ground_of(mask: MaskFile) -> str | None:
     return _ground(labels) if white else "black"
 
 
-def numbers_beside_255(mask: MaskFile) -> list[int]:
-    """The class numbers of a mask that looks like a label map, in which 255 would mean ignored."""
+def class_number(mask: MaskFile) -> int | None:
+    """That of a mask that looks like a label map of one class, in which 255 would mean ignored."""
     others = [value for value in mask.used if value not in (_background(mask), IGNORE)]
     if mask.coloured or mask.jpeg or len(others) != 1 or not _are_class_numbers(mask, others):
-        return []
-    return [] if IGNORE in mask.used and _are_strays(mask, others) else others
+        return None
+    return None if IGNORE in mask.used and _role_of_255(mask, others) == "object" else others[0]
 
 
 def _inverted(labels: Labels) -> Labels:
@@ -241,17 +251,19 @@ def read_mask(picture: Picture, value: MaskValue | None = None, reporter: Report
         return labels
     labels, white = _only_object(mask, LONE)
     ground = _ground(labels) if white else "black"
+    note = (reporter or Reporter()).note
     if ground == "black":
+        if white and border_of(labels == 1).mean() > 0.5 and (labels == 1).mean() > 0.5:
+            note(f"{mask.name} is mostly white, and that is taken as the object. If not, give --mask-value black.")
         return labels
-    bright = "white" if mask.used[-1] != 65535 else "65535"
     if ground == "either":
         raise FssError(
             f"{mask.name} is mostly white, along its border too, so the object may be its black or its white part. "
-            f"Say which with --mask-value black or --mask-value {bright}."
+            f"Say which with --mask-value black or --mask-value white."
         )
-    (reporter or Reporter()).note(
+    note(
         f"Warning: {mask.name} is black on white, so its black part is taken as the object. "
-        f"For the white part, give --mask-value {bright}."
+        f"For the white part, give --mask-value white."
     )
     return _inverted(labels)
 

@@ -12,6 +12,7 @@ from fsscli.errors import FssError
 Bands = tuple[int, ...]  # counted from 1, as users write them
 Range = tuple[float, float]  # the values shown as black and as white
 
+STRETCH = 2  # raised when the same values may come to give other pixels
 SAMPLED_PIXELS = 1_000_000
 TAIL = 0.005  # of the pixels at each end, which may be outliers
 REACH = 0.25  # of the range between the tails: a value this near to it is no outlier
@@ -104,7 +105,8 @@ def _copied_range(values: NDArray[np.float64], rgb: bool) -> Range | None:
         steps.append(1)
     for step in steps:
         levels = values / step
-        if ((levels > -0.001) & (levels < 255.001) & (np.abs(levels - levels.round()) < 0.001)).all():
+        whole = levels.round()
+        if 1 < whole.max(initial=0) <= 255 and whole.min() >= 0 and np.abs(levels - whole).max() < 0.001:
             return 0, 255 * step
     return None
 
@@ -135,7 +137,7 @@ def _to_8_bits(band: NDArray[Any], shown: Range, no_data: float | None = None) -
 
 
 def _shown_bands(raster: Raster, transparent: bool) -> Bands:
-    count = raster.values.shape[2] - int(transparent)
+    count = raster.values.shape[2] - 1 if transparent else raster.values.shape[2]
     return tuple(range(1, (count if raster.channels else min(count, 3)) + 1))
 
 

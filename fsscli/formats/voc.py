@@ -54,7 +54,9 @@ class VocReader:
         if reader is None or not (reader.sbd or (reader.lists / "val.txt").is_file()):
             return None
         listed = find_list(reader.root)
-        return reader if listed is None or ClassList.read(listed).classes[-len(CLASSES) :] == CLASSES else None
+        return (
+            reader if listed is None or ClassList.read(listed).for_masks().classes[-len(CLASSES) :] == CLASSES else None
+        )
 
     def _images(self) -> dict[str, Path]:
         sbd = files_in(self.sbd / "img", ".jpg") if self.sbd else []

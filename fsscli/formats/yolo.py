@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fsscli.config import yamlfile
+from fsscli.config.settings import IGNORE
 from fsscli.errors import FssError
 from fsscli.formats.classes import FILE_NAMES, ClassList, find_list, is_class, label_of, numbering, unique_names
 from fsscli.formats.files import IMAGE_SUFFIXES, ImageFinder, files_in, files_under, read_lines, split_named
 from fsscli.formats.images import stated_shape
 from fsscli.formats.listing import BOX_NOTE, CUSTOM, Boxes, Item, Listing
 from fsscli.formats.masks import Labels
+from fsscli.formats.names import tidy_name
 from fsscli.formats.polygons import paint, rectangle
 
 POSE = "its labels are key points of a pose, not outlines. Export the set for segmentation or detection."
@@ -78,11 +80,12 @@ class Drawing(NamedTuple):
         for row in _rows(self.path):
             label, (x, y, width, height) = self._label(row), row.shares[:4]
             is_box = len(row.shares) == 4
+            kept_apart = is_box and 0 < label < IGNORE
             shares = rectangle(x - width / 2, y - height / 2, width, height) if is_box else np.array(row.shares)
             points = shares.reshape(-1, 2) * labels.shape[::-1]
-            if is_box:
+            if kept_apart:
                 boxes.append((label, (*points[0].tolist(), *points[2].tolist())))
-            if fill_boxes or not is_box:
+            if fill_boxes or not kept_apart:
                 paint(labels, [points.ravel()], label)
         return labels, boxes
 
@@ -111,7 +114,7 @@ def _names_in(config: dict[str, Any], path: Path) -> list[str] | None:
     plain = isinstance(names, list) and all(isinstance(name, str) and name.strip() for name in names)
     if not plain or len(unique_names(names, path)) < len(names):
         raise FssError(f"{path}: names must list each class once, or number them from 0. Correct it.")
-    return [name.strip() for name in names]
+    return list(map(tidy_name, names))
 
 
 def _names_listed(listed: ClassList) -> list[str]:
