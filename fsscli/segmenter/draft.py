@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from PIL import Image
 
 from fsscli.config.settings import IGNORE
 from fsscli.errors import FssError, suggest
@@ -19,6 +18,7 @@ from fsscli.segmenter.draft_actions import (
     Brush,
     Clear,
     Click,
+    Hint,
     Move,
     Outcome,
     Start,
@@ -26,13 +26,12 @@ from fsscli.segmenter.draft_actions import (
     read_action,
     read_start,
 )
-from fsscli.segmenter.draft_guess import Cue, guess
+from fsscli.segmenter.draft_fields import SURE, Field, Mask, resized
+from fsscli.segmenter.draft_guess import guess
 from fsscli.segmenter.draft_layers import (
     UNPAINTED,
     Canvas,
-    Field,
     Layer,
-    Mask,
     Paint,
     Patch,
     Window,
@@ -40,14 +39,21 @@ from fsscli.segmenter.draft_layers import (
     from_png,
     to_png,
 )
+from fsscli.segmenter.draft_options import Cue, Evidence
+from fsscli.segmenter.draft_start import margins, sharpened
 
 if TYPE_CHECKING:
     from fsscli.segmenter.drafter import Drafter, Scene
 
 CELLS = 256 * 256  # of the grid on which hints are interpreted
-SURE = 8.0  # the logit of what is known
 
 Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Predicted:
+    classes: list[str]
+    chances: Field  # [1 + classes, h, w], background first
 
 
 @dataclass(frozen=True)
@@ -55,10 +61,6 @@ class Step:
     record: Json
     layer: Layer
     cue: Cue | None = None
-
-
-def resized(field: Field, shape: tuple[int, ...]) -> Field:
-    return np.array(Image.fromarray(field).resize((shape[1], shape[0]), Image.Resampling.BILINEAR))
 
 
 class Draft:
@@ -72,7 +74,7 @@ class Draft:
         drafter: "Drafter",
         scene: "Scene",
         classes: Sequence[str],
-        predicted: dict[str, Field],
+        predicted: Predicted,
         labels: Labels | None,
         start: Mapping[str, Any] | None,
     ) -> None:
@@ -82,9 +84,11 @@ class Draft:
         self._undone: list[Step] = []
         scale = min(1, math.sqrt(CELLS / math.prod(self.shape)))
         self._grid = max(1, round(self.shape[0] * scale)), max(1, round(self.shape[1] * scale))
-        known = numbering(self.classes)
-        fields = {known[class_key(name)]: field for name, field in predicted.items() if class_key(name) in known}
-        self._predicted = {label: resized(field, self._grid) for label, field in fields.items()}
+        known, names = numbering(self.classes), map(str.casefold, predicted.classes)
+        own = {place: known[name] for place, name in enumerate(names, 1) if name in known}
+        scores = np.log(predicted.chances.clip(1e-5))
+        leads = margins(scores).clip(-SURE, SURE) if own else scores
+        self._predicted = {label: resized(leads[place], self._grid) for place, label in own.items()}
         self._given: Labels | None = None
         self._first: list[Patch] = []
         if labels is not None and start is not None:
@@ -93,23 +97,34 @@ class Draft:
             self._resume(read_start(start))
         elif labels is not None:
             self._given = self._checked(np.asarray(labels), len(self.classes))
-        else:
-            self._first = [Patch.of(k, f, np.zeros(f.shape, bool)) for k, f in fields.items() if (f > 0).any()]
+        elif own:
+            fields = sharpened(drafter.load(), scene.embedding, scores, self._grid)
+            self._first = [Patch.of(own[place], field, field > 0) for place, field in fields.items() if place in own]
         self._coarse = self._canvas = Canvas(Window.of(self.shape, self._grid), self._given)
 
-    def click(self, x: float, y: float, inside: bool = True, *, name: str | None = None) -> Json:
-        """This place is, or is not, of the class."""
-        return self.apply({"kind": "click", "x": x, "y": y, "inside": inside, "name": name})
+    def click(self, x: float, y: float, inside: bool = True, *, name: str | None = None, alike: bool = True) -> Json:
+        """This place is, or is not, of the class. Without ``alike``, no other object changes."""
+        return self.apply({"kind": "click", "x": x, "y": y, "inside": inside, "name": name, "alike": alike})
 
     def box(
-        self, left: float, top: float, right: float, bottom: float, inside: bool = True, *, name: str | None = None
+        self,
+        left: float,
+        top: float,
+        right: float,
+        bottom: float,
+        inside: bool = True,
+        *,
+        name: str | None = None,
+        alike: bool = True,
     ) -> Json:
         """Outline the object that fills this box. If not ``inside``, take the class out of the box."""
-        return self.apply({"kind": "box", "box": (left, top, right, bottom), "inside": inside, "name": name})
+        return self.apply(
+            {"kind": "box", "box": (left, top, right, bottom), "inside": inside, "name": name, "alike": alike}
+        )
 
-    def stroke(self, points: ArrayLike, inside: bool = True, *, name: str | None = None) -> Json:
+    def stroke(self, points: ArrayLike, inside: bool = True, *, name: str | None = None, alike: bool = True) -> Json:
         """A scribble: all along this path is, or is not, of the class."""
-        return self.apply({"kind": "stroke", "points": points, "inside": inside, "name": name})
+        return self.apply({"kind": "stroke", "points": points, "inside": inside, "name": name, "alike": alike})
 
     def brush(self, points: ArrayLike, radius: float, *, name: str | None = None) -> Json:
         """Paint just the pixels within ``radius`` of the path. No click, box or scribble changes them again."""
@@ -265,16 +280,25 @@ class Draft:
         else:
             label = self._label_under(action, places, shown) or self._label(None)
         cue = Cue(action.kind, action.inside, places, shown == label)
-        if action.outcome:
-            patch = Patch.unpack(label, action.outcome.png)
-        else:
-            cues = [step.cue for step in self._since_cleared(label) if step.cue and step.layer.label == label]
-            logits = guess(self._drafter.load(), self.scene.embedding, [*cues, cue], self._logits(label, cue.before))
-            patch = Patch.of(label, logits, cue.before)
+        patch = Patch.unpack(label, action.outcome.png) if action.outcome else self._guessed(label, cue, action, shown)
         outcome = action.outcome or self._outcome(patch)
-        return Step(
-            action.model_copy(update={"name": outcome.name, "outcome": outcome}).model_dump(mode="json"), patch, cue
+        record = action.model_copy(update={"name": outcome.name, "outcome": outcome}).model_dump(mode="json")
+        return Step(record, patch, cue)
+
+    def _guessed(self, label: int, cue: Cue, action: Hint, shown: Labels) -> Patch:
+        cues = [step.cue for step in self._since_cleared(label) if step.cue and step.layer.label == label]
+        evidence = Evidence(
+            self._drafter.load(),
+            self.scene.embedding,
+            self.scene.looks,
+            self._predicted.get(label),
+            others=(shown > 0) & ~cue.before,
+            may_add=action.alike,
+            may_drop=action.alike and self._given is None,
         )
+        logits = guess(evidence, [*cues, cue], self._logits(label, cue.before))
+        changed = (logits > 0) != cue.before
+        return Patch.of(label, logits, changed if isinstance(action, Box) else changed | cue.marked)
 
     def _places(self, action: Click | Box | Stroke) -> NDArray[np.float64]:
         """As x and y in 0..1."""
@@ -316,10 +340,11 @@ class Draft:
 
     def _logits(self, label: int, shown: Mask) -> Field:
         """A class's logits on the grid, made to agree with where it is shown."""
-        logits = self._predicted.get(label, np.full(self._grid, -SURE, np.float32))
-        for step in self._since_cleared(label):
-            if isinstance(step.layer, Wipe) and step.layer.label in (None, label):
-                logits = np.full(self._grid, -SURE, np.float32)
-            elif isinstance(step.layer, Patch) and step.layer.label == label and step.layer.zone.shape == self._grid:
-                logits = np.where(step.layer.zone, step.layer.logits, logits)
+        logits = self._predicted.get(label)
+        for layer in self._layers:
+            if isinstance(layer, Wipe) and layer.label in (None, label):
+                logits = None
+            elif isinstance(layer, Patch) and layer.label == label:
+                logits = layer.logits
+        logits = np.full(self._grid, -SURE, np.float32) if logits is None else resized(logits, self._grid)
         return np.where((logits > 0) == shown, logits, np.where(shown, SURE, -SURE)).astype(np.float32)

@@ -30,6 +30,7 @@ class Hint(Record):
 
     inside: bool = True
     name: str | None = None
+    alike: bool = True  # whether like objects elsewhere may follow
     outcome: Outcome | None = None
 
 

@@ -1,51 +1,153 @@
-"""What a user means by a click, a box or a scribble."""
+"""What a user means by a click, a box or a scribble: each option is weighed, and they vote on every cell."""
 
-from dataclasses import dataclass
+import math
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import ndimage
+from scipy import ndimage, special
 
-from fsscli.segmenter.draft_layers import Field, Mask
-from fsscli.segmenter.draft_sam import FIRST_CORNER, LAST_CORNER, ClickModel, Embedding, Point
+from fsscli.segmenter.draft_alike import foretold, with_alike, without_alike
+from fsscli.segmenter.draft_fields import SURE, Field, Mask, bounds, depths, overlap, pieces, touching
+from fsscli.segmenter.draft_options import Cue, Evidence, Option, Options, confirmed
+
+# What each trait adds to an option's log-odds. See Judge for their meanings.
+WEIGHTS = {
+    "central": 5.0,
+    "were central": 1.0,
+    "contradicts": -2.0,
+    "against": -1.0,
+    "pieces": -0.8,
+    "size": 1.5,
+    "agrees": 6.0,
+    "plausible": 0.8,
+    "quality": 2.0,
+    "stability": 2.0,
+}
+HEAD_STARTS = {
+    ("refined", "object"): 1.5,
+    ("afresh", "object"): 1.0,
+    ("disc", "local"): -1.0,
+    ("shifted", "object"): -0.7,
+}
+USUAL_QUALITY, USUAL_STABILITY = 0.75, 0.85
+RECALLED = 4  # earlier hints whose places still count as evidence
 
 
-@dataclass(frozen=True)
-class Cue:
-    """A hint about one class, on the draft's grid."""
+class Judge:
+    """Describes options for the last of ``cues``."""
 
-    kind: str
-    inside: bool
-    places: NDArray[np.float64]  # [places, x and y] in 0..1: a click's one, a box's corners, or all along a scribble
-    before: Mask  # the class as the user saw it
+    def __init__(self, cues: list[Cue], predicted: Field | None) -> None:
+        self.cue, self.earlier = cues[-1], [cue for cue in cues[:-1] if cue.kind != "box"]
+        self.predicted = None if predicted is None else predicted[::2, ::2].copy()
+        self.chances = None if predicted is None else special.expit(self.predicted)
+        self.before = self.cue.before[::2, ::2].copy()
+        rows, columns = (np.minimum(np.arange(n), np.arange(n)[::-1]) for n in self.before.shape)
+        self.border = np.minimum.outer(rows, columns).astype(np.float32) + 0.5
 
-    @property
-    def cells(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        shape = self.before.shape
-        rows, columns = (self.places[:, ::-1] * shape).astype(np.intp).clip(0, np.subtract(shape, 1)).T
-        return rows, columns
+    def centrality(self, cue: Cue, depth: Field) -> float:
+        """Users point at the middle of the worst fault. If an option is right, how nearly did this hint do so? 0..1."""
+        wrong = np.maximum(np.minimum(depth, -cue.depths), np.minimum(-depth, cue.depths))
+        wrong = np.minimum(wrong, self.border)
+        return (max(0, wrong[cue.cells_on(depth.shape)].max()) + 0.75) / (max(0, wrong.max()) + 0.75)
 
-    @property
-    def points(self) -> list[Point]:
-        if self.kind == "box":
-            return [(x, y, kind) for (x, y), kind in zip(self.places, (FIRST_CORNER, LAST_CORNER), strict=True)]
-        return [(x, y, int(self.inside)) for x, y in self.places[:: -(-len(self.places) // 4)]]
+    def traits(self, option: Option) -> dict[str, float]:
+        whole = option.logits > 0
+        depth = depths(whole)
+        mask = depth > 0
+        changed, area = mask != self.before, np.count_nonzero(mask)
+        sizes = np.bincount(pieces(mask)[0].ravel())[1:]
+        found = {
+            "central": self.centrality(self.cue, depth),
+            "were central": sum(self.centrality(cue, depth) for cue in self.earlier[-RECALLED:]),
+            "contradicts": sum((whole[cue.cells] != cue.inside).mean() for cue in [*self.earlier, self.cue]),
+            "against": np.count_nonzero(changed & (mask != self.cue.inside)) / max(1, (mask | self.before).sum()),
+            "pieces": math.log(max(1, (sizes > 0.05 * sizes.max(initial=0)).sum())),
+        }
+        if not self.before.any():  # a first click means a whole object sooner than its part
+            found["size"] = math.log(min(area / mask.size, 0.5) + 1e-4)
+        if option.quality:
+            found |= {"quality": option.quality - USUAL_QUALITY, "stability": option.stability - USUAL_STABILITY}
+        if self.predicted is not None and self.chances is not None:
+            both = self.chances[mask].sum()
+            found["agrees"] = both / (self.chances.sum() + area - both + 1e-6)
+            found["plausible"] = np.where(mask, self.predicted, -self.predicted)[changed].sum() / max(1, changed.sum())
+        return found
+
+    def odds(self, option: Option) -> float:
+        head_start = HEAD_STARTS.get((option.source, option.reach), 0)
+        return head_start + sum(WEIGHTS[name] * value for name, value in self.traits(option).items())
 
 
-def guess(model: ClickModel, embedding: Embedding, cues: list[Cue], logits: Field) -> Field:
+def vote(options: list[Option], odds: list[float]) -> Field:
+    shares = special.softmax(odds)
+    kept = np.flatnonzero(shares > 0.05 * shares.max())
+    votes = np.average([np.tanh(options[place].logits) for place in kept], 0, shares[kept].astype(np.float32))
+    return np.arctanh(votes.clip(-0.9999999, 0.9999999))
+
+
+def _pointed(evidence: Evidence, cues: list[Cue], logits: Field) -> Field:
+    cue, judge = cues[-1], Judge(cues, evidence.predicted)
+    if not cue.inside and not cue.before.any():
+        return logits
+    options = [o for o in Options(evidence, cues, logits) if ((o.logits[cue.cells] > 0) == cue.inside).any()]
+    return vote(options, [judge.odds(option) for option in options]) if options else logits
+
+
+def _boxed(evidence: Evidence, cue: Cue, logits: Field) -> Field:
+    if not cue.inside:
+        return np.where(cue.marked, -SURE, logits)
+    masks, qualities = evidence.model.masks(evidence.embedding, cue.points, None, logits.shape)
+    fits = [quality + overlap(bounds(mask > 0), cue.marked) for mask, quality in zip(masks, qualities, strict=True)]
+    found = np.where(cue.marked, masks[np.argmax(fits)].clip(-SURE, SURE), -SURE)
+    if not (found > 0).any():
+        found[cue.marked] = SURE
+    met = touching(cue.before, found > 0)
+    if overlap(met, found > 0) > 0.5:  # the same object, outlined again
+        logits = np.where(met, -SURE, logits)
+    return np.maximum(logits, found)
+
+
+def _refused(cues: list[Cue], mask: Mask) -> Mask:
+    """What the user's hints have taken away."""
+    afters = [*(cue.before for cue in cues[1:]), mask]
+    taken = [cue.marked | (cue.before & ~after) for cue, after in zip(cues, afters, strict=True) if not cue.inside]
+    return np.any([np.zeros_like(mask), *taken], axis=0) & ~mask
+
+
+def _spread(evidence: Evidence, cues: list[Cue], logits: Field) -> Field:
+    """Like objects follow a scribble, or the second of two hints on like objects. One click means one object."""
+    cue, mask, looks = cues[-1], logits > 0, evidence.looks
+    refused = _refused(cues, mask)
+    if cue.inside and evidence.may_add:
+        new = touching(mask, cue.marked) & ~touching(mask, cue.before)
+        if new.any() and (cue.kind == "stroke" or foretold(looks, mask & ~new, new, refused)):
+            return with_alike(looks, logits, refused | evidence.others)
+    elif not cue.inside and evidence.may_drop:
+        gone = refused & ~touching(refused | mask, mask)
+        hits = sum(bool((other.marked & gone).any()) for other in cues if not other.inside)
+        if (gone & cue.marked).any() and (cue.kind == "stroke" or hits > 1):
+            return without_alike(looks, logits, confirmed(cues, mask.shape), gone)
+    return logits
+
+
+def _obeying(cues: list[Cue], logits: Field) -> Field:
+    """Every click and scribble holds, the later over the earlier."""
+    logits = logits.copy()
+    for cue in cues:
+        if cue.kind == "box":
+            continue
+        rows, columns = cue.cells
+        exact = ndimage.map_coordinates(logits, (cue.places[:, ::-1] * logits.shape - 0.5).T, order=1, mode="nearest")
+        sign = 1 if cue.inside else -1
+        missed = np.minimum(sign * exact, sign * logits[rows, columns]) < 0.1
+        if missed.any():
+            wrong = np.zeros_like(cue.before)
+            wrong[rows[missed], columns[missed]] = True
+            logits[ndimage.maximum_filter(wrong, 3)] = sign * SURE
+    return logits
+
+
+def guess(evidence: Evidence, cues: list[Cue], logits: Field) -> Field:
+    """A class's logits after the last of ``cues``."""
     cue = cues[-1]
-    rows, columns = cue.cells
-    if cue.kind == "box":
-        box = np.zeros_like(cue.before)
-        box[rows[0] : rows[1] + 1, columns[0] : columns[1] + 1] = True
-        found = model.masks(embedding, cue.points, None, logits.shape)[0][0]
-        return np.where(box, np.maximum(found, logits) if cue.inside else -8, logits).astype(np.float32)
-    points = [point for other in cues if other.kind != "box" for point in other.points]
-    masks, scores = model.masks(embedding, points, logits if cue.before.any() else None, logits.shape)
-    found = masks[scores.argmax()]
-    marked = np.zeros_like(cue.before)
-    marked[rows, columns] = True
-    found[ndimage.maximum_filter(marked, 3)] = 8 if cue.inside else -8
-    parts = ndimage.label(((found > 0) == cue.inside) & (cue.before != cue.inside))[0]
-    changed = np.isin(parts, parts[rows, columns]) & (parts > 0)
-    return np.where(changed | ((found > 0) == cue.before), found, logits)
+    logits = _boxed(evidence, cue, logits) if cue.kind == "box" else _pointed(evidence, cues, logits)
+    return _obeying(cues, _spread(evidence, cues, logits).astype(np.float32))

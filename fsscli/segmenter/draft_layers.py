@@ -17,9 +17,8 @@ from scipy import ndimage
 from fsscli.errors import FssError
 from fsscli.formats.images import opened
 from fsscli.formats.masks import Labels
+from fsscli.segmenter.draft_fields import Field, Mask
 
-Field = NDArray[np.float32]  # logits on a grid: above 0 is inside
-Mask = NDArray[np.bool_]
 Places = NDArray[np.float64]
 
 STEPS = 16  # of a stored logit, in one unit
@@ -88,11 +87,12 @@ class Patch:
     zone: Mask
 
     @classmethod
-    def of(cls, label: int, logits: Field, before: Mask) -> "Patch":
-        """The zone is just what changes, so that the rest keeps its finer outline."""
-        zone = ndimage.maximum_filter((logits > 0) != before, 3)
+    def of(cls, label: int, logits: Field, changed: Mask) -> "Patch":
+        """The zone is just around what has changed, so that the rest keeps its finer outline."""
+        zone = ndimage.maximum_filter(changed, 3)
         codes = (np.ceil(logits * STEPS) + 127).clip(0, 255).astype(np.uint8)
-        return cls(label, np.where(ndimage.maximum_filter(zone, 3), codes, 0), zone)
+        rough = codes // STEPS * STEPS + STEPS // 2  # where they draw nothing, whole logits pack much smaller
+        return cls(label, np.where(ndimage.maximum_filter(zone, 3), codes, rough), zone)
 
     def pack(self) -> str:
         return to_png(np.dstack([self.codes, self.zone.view(np.uint8)]))

@@ -19,7 +19,7 @@ from fsscli.store.weights import RANDOM
 
 REPOSITORY, FILE = "facebook/sam2.1-hiera-tiny", "model.safetensors"
 VARIABLE = "FSS_CLICK_WEIGHTS"  # names a copy of that file, or is "random" for a tiny stand-in
-SIDE, RANDOM_SIDE = 512, 64
+SIDE, RANDOM_SIDE = 768, 64
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 OFF, ON, FIRST_CORNER, LAST_CORNER, NO_POINT = 0, 1, 2, 3, -1  # the kinds of a prompt's points
 
@@ -101,7 +101,7 @@ class ClickModel:
 
     @torch.inference_mode()
     def masks(
-        self, embedding: Embedding, points: list[Point], before: NDArray[np.float32] | None, grid: tuple[int, int]
+        self, embedding: Embedding, points: list[Point], before: NDArray[np.float32] | None, grid: tuple[int, ...]
     ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """Four masks' logits on ``grid``, and the IoU that the model expects of each. ``before`` holds logits."""
         prompt = torch.tensor(points or [(0, 0, NO_POINT)], dtype=torch.float32, device=self.device)[None, None]

@@ -10,8 +10,8 @@ from PIL import Image
 
 from fsscli.formats.images import Picture
 from fsscli.formats.masks import Labels
-from fsscli.segmenter.draft import Draft
-from fsscli.segmenter.draft_layers import Field
+from fsscli.segmenter.draft import Draft, Predicted
+from fsscli.segmenter.draft_alike import Looks
 from fsscli.segmenter.draft_sam import ClickModel, Embedding
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ class Scene:
     picture: Picture
     photo: "Photo"
     embedding: Embedding
+    looks: Looks
 
 
 class Drafter:
@@ -41,7 +42,8 @@ class Drafter:
     def encode(self, image: Picture) -> Scene:
         """The slow part of opening a draft. Any thread may call it at any time."""
         photo = self._segmenter.read(image)
-        return Scene(image, photo, self.load().encode(photo.image))
+        embedding = self.load().encode(photo.image)
+        return Scene(image, photo, embedding, Looks(embedding, None))
 
     def open(
         self,
@@ -59,16 +61,15 @@ class Drafter:
         names = self._segmenter.classes if classes is None else classes
         return Draft(self, scene, names, self._predicted(scene), labels, start)
 
-    def _predicted(self, scene: Scene) -> dict[str, Field]:
-        """By class, its logits against the best of the others."""
+    def _predicted(self, scene: Scene) -> Predicted:
         if not any(group.examples for group in self._segmenter._supports.classes):
-            return {}
+            return Predicted([], np.ones((1, 1, 1), np.float32))
         found = self._segmenter.predict_photos([scene.photo])[0]
         height, width = found.certainty.shape
         labels = np.asarray(Image.fromarray(found.labels).resize((width, height), Image.Resampling.NEAREST))
         sure = found.certainty.clip(0.501, 0.999)
-        strength = np.log(sure / (1 - sure))
-        return {name: np.where(labels == label, strength, -strength) for label, name in enumerate(found.classes, 1)}
+        chances = [np.where(labels == label, sure, 1 - sure) for label in range(len(found.classes) + 1)]
+        return Predicted(found.classes, np.stack(chances))
 
     def learn(self, draft: Draft, key: str | None) -> None:
         labels = draft.labels
