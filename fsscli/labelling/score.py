@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from fsscli.config.settings import IGNORE
 from fsscli.errors import FssError
 from fsscli.formats.classes import UNNAMED, ClassList, find_list, numbering
-from fsscli.formats.conventions import Legend, Survey
+from fsscli.formats.conventions import Legend, Survey, listed_value, needs_legend
 from fsscli.formats.detect import find_reader
 from fsscli.formats.files import IMAGE_SUFFIXES, files_under
 from fsscli.formats.images import Page, locate, pages_of
@@ -66,15 +66,16 @@ def _bare_masks(folder: Path, classes: list[str], notes: list[str]) -> tuple[lis
     """Masks without their images. Without a class list, they are taken to have the numbers of ``classes``."""
     pictures = [page for path in files_under(folder, *IMAGE_SUFFIXES) for page in pages_of(path)]
     path = find_list(folder)
-    listed = ClassList.read(path) if path else None
+    listed = ClassList.read(path).for_masks() if path else None
     classes = listed.classes if listed else classes
     survey = Survey.of(pictures, single=False)
-    if listed and (len(classes) > 1 or survey.holds(listed)):
+    if listed and needs_legend(listed, survey):
         draw = Legend.of(listed, numbering(classes), survey, notes).draw
     elif len(classes) == 1:
+        value = listed_value(listed, survey) if listed else None
 
         def draw(picture: Path | Page) -> Labels:
-            return object_in(open_mask(picture), None, Convention("black", remedy=NAME_THEM))
+            return object_in(open_mask(picture), value, Convention("black", remedy=NAME_THEM))
 
     elif survey.values - {0} == {IGNORE}:
         raise FssError(f"The masks in {folder} show one class, and the truth has {len(classes)}. {NAME_THEM}")
