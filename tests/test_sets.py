@@ -411,3 +411,21 @@ def test_only_a_stretched_image_gets_new_cached_features(tmp_path):
     dataset = read_set(tmp_path)
     plain = [hashlib.sha256(dataset.image_path(n).read_bytes()).hexdigest()[:32] for n in (0, 1)]
     assert [sample.digest in plain for sample in dataset.samples] == [True, False]
+
+
+def test_the_command_takes_all_for_a_mask_and_for_a_set(tmp_path, fss, fusion_run):
+    own = lay_out(tmp_path / "set", [LABELS], "cell")
+    given = (["--examples", own], ["--support", own / "images/0.jpg", "--mask", own / "masks/0.png"])
+    for number, options in enumerate(given):
+        words = ["predict", own / "images", "--out", tmp_path / str(number), "--weights", fusion_run.folder, *options]
+        assert "--mask-value all" in fss(*words, tiny=False).error
+        assert fss(*words, "--mask-value", "all", tiny=False).code == 0
+
+
+def test_instance_ids_in_class_folders(tmp_path):
+    photo(tmp_path / "images/a.jpg")
+    write(tmp_path / "masks/cat/a.png", Image.fromarray(LABELS))
+    write(tmp_path / "masks/dog/a.png", Image.fromarray(LABELS * 0))
+    assert areas(tmp_path, value="all") == {"cat": 300, "dog": 0}
+    write(tmp_path / "classes.txt", "all: cat\nall: dog")
+    assert areas(tmp_path) == {"cat": 300, "dog": 0}

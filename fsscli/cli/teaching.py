@@ -78,7 +78,9 @@ class Teaching:
     mask: Annotated[list[Path] | None, Option(help="The mask of each --support, in order.")] = None
     box: Annotated[list[str] | None, Option(metavar="L,T,R,B", help="A box in pixels, in place of a mask.")] = None
     name: Annotated[list[str] | None, Option(help="The class: one for all supports, or one for each.")] = None
-    mask_value: Annotated[list[str] | None, Option(help="The label or colour to take from a mask of many.")] = None
+    mask_value: Annotated[list[str] | None, Option(help="The label or colour to take from a mask of many, or all.")] = (
+        None
+    )
     negative: Annotated[list[Path] | None, Option(help="An image that shows none of the classes. Repeatable.")] = None
     examples: Annotated[Path | None, Option(help="A labelled set: masks, VOC, COCO, YOLO or LabelMe.")] = None
     classes: Annotated[list[str] | None, Option("--class", help="Take only this class of --examples.")] = None
@@ -92,6 +94,10 @@ class Teaching:
     def __post_init__(self) -> None:
         if (self.name and not self.support) or (self.classes and not self.examples):
             raise FssError("--name names a --support, and --class picks from --examples. Use the other one.")
+        if len(self.mask_value or []) > 1 and not self.mask:
+            raise FssError(
+                "The masks of --examples take one --mask-value. For several classes, list them in classes.txt."
+            )
         self.outlines = self._outlines()
 
     @property
@@ -129,7 +135,8 @@ class Teaching:
             reporter=ConsoleReporter(),
         )
         if self.examples:
-            segmenter.add_examples(self.examples, self.classes or (), self.shots)
+            set_value = self.mask_value[0] if self.mask_value and not self.mask else None
+            segmenter.add_examples(self.examples, self.classes or (), self.shots, set_value)
         for image, mask, box, name, value in self.outlines:
             segmenter.add_example(image, mask, box=box, name=name, mask_value=value)
         for image in self.negative or []:

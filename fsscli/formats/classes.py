@@ -36,7 +36,7 @@ _NUMBERS = rf"(?:{_NUMBER}|#[0-9a-fA-F]{{6}})(?:{_GAP}(?:{_NUMBER}|#[0-9a-fA-F]{
 LEADING = re.compile(rf"({_NUMBERS})(?:\)|\s+-)?{_GAP}(.+)")
 TRAILING = re.compile(rf"(.+?){_GAP}({_NUMBERS})[)\]]?")
 CVAT_LINE = re.compile(rf"(.+?):\s*({_NUMBER}(?:[\s,;]+{_NUMBER}){{2}})\s*(?::.*)?")
-EVERY_VALUE = re.compile(r"all\s*:\s*(.+)", re.IGNORECASE)
+EVERY_VALUE = re.compile(r"^all\s*:(?=\s*\S)", re.IGNORECASE)
 MAX_LINE = 300
 
 
@@ -191,7 +191,7 @@ def _from_lines(lines: list[str], path: Path) -> list[Entry]:
 class ClassList:
     path: Path
     entries: list[Entry]  # in the file's order, background too
-    every_value: bool = False  # its one class is whatever is not background
+    every_value: bool = False  # in a mask of one class, whatever is not background is that class
 
     @staticmethod
     def read(path: Path) -> "ClassList":
@@ -199,14 +199,15 @@ class ClassList:
         lines = [line for line in lines if not re.match(r"#(?![0-9a-fA-F]{6}\b)|sep=.$", line)]
         if any(len(line) > MAX_LINE for line in lines):
             raise FssError(f"{path} has a line of over {MAX_LINE} characters. Write each class on one line.")
-        if len(lines) == 1 and (match := EVERY_VALUE.fullmatch(lines[0])):
-            return ClassList(path, [Entry(match[1])], every_value=True)
+        every_value = bool(lines) and all(map(EVERY_VALUE.match, lines))
         table = next((place for place, line in enumerate(lines) if _heads_a_table(line, path)), None)
-        if table is not None:
+        if every_value:
+            entries = [Entry(EVERY_VALUE.sub("", line)) for line in lines]
+        elif table is not None:
             entries = _from_table(lines[table], lines[table + 1 :], path)
         else:
             entries = _from_lines(lines[1:] if len(lines) > 1 and _is_heading(lines[0]) else lines, path)
-        listed = ClassList(path, [entry._replace(name=tidy_name(entry.name)) for entry in entries])
+        listed = ClassList(path, [entry._replace(name=tidy_name(entry.name)) for entry in entries], every_value)
         listed._check()
         return listed
 

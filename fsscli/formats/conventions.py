@@ -15,10 +15,9 @@ from fsscli.formats.maskfiles import BLACK, VOC_VOID, border_of, open_mask
 from fsscli.formats.masks import ALL, FIRST_GREY, Convention, Labels, MaskValue, class_number, ground_of, labels_in
 
 SAMPLED = 32  # masks, spread evenly over the set
-LIST_THEM = "List each class with its value in classes.txt, as in 128: cat."
-MERGE_THEM = (
-    f"If they are all one class, give --mask-value {ALL}, or write {ALL}: NAME as the only line of classes.txt."
-)
+ALL_LINE = f"write {ALL}: NAME in classes.txt"
+LIST_THEM = f"List each class with its value, as in 128: cat. If they are all one class, {ALL_LINE}, and no other line."
+MERGE_THEM = f"If they are all one class, give --mask-value {ALL}, or {ALL_LINE}."
 
 
 @dataclass
@@ -155,4 +154,4 @@ class Legend:
         return Legend(numbers, colours)
 
     def draw(self, picture: Path | Page) -> Labels:
-        return labels_in(open_mask(picture, "label map"), self.numbers, self.colours, f"{LIST_THEM} {MERGE_THEM}")
+        return labels_in(open_mask(picture, "label map"), self.numbers, self.colours, LIST_THEM)

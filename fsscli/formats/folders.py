@@ -185,7 +185,7 @@ class FolderReader:
             )
         if listed and name is None and value is None and needs_legend(listed, survey):
             return Legend.of(listed, labels, survey, listing.notes)
-        if listed and value is None and len(classes) == 1:
+        if listed and value is None and (len(classes) == 1 or listed.every_value):
             value = listed_value(listed, survey)
         if name is None and value is None and len(survey.class_numbers) > 1:
             (first, one), (second, other), *_ = survey.class_numbers.items()

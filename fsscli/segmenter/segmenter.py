@@ -134,9 +134,15 @@ class Segmenter:
         """An image that shows none of the classes."""
         self._add(self._supports.negatives, self.read(image), np.zeros((1, 1), bool))
 
-    def add_examples(self, path: str | Path, classes: Sequence[str] = (), shots: int = DEFAULT_SHOTS) -> None:
+    def add_examples(
+        self,
+        path: str | Path,
+        classes: Sequence[str] = (),
+        shots: int = DEFAULT_SHOTS,
+        mask_value: int | str | None = None,
+    ) -> None:
         """Up to ``shots`` examples of each class of a labelled set, or of those in ``classes``."""
-        found = read_examples(path, classes, shots, self.reporter)
+        found = read_examples(path, classes, shots, self.reporter, mask_value)
         owners = [self._supports.group(name) for name in found.classes]
         for image in found.images:
             photo = self.read(image.path)
