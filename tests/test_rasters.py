@@ -166,6 +166,29 @@ def test_depths_are_pages_and_channels_are_colours(tmp_path, axes, options):
         read_image(Page(path, 5))
 
 
+@pytest.mark.parametrize("axes", ["ZCYX", "CZYX", "ZYXC", "YXCZ", "CYXZ"])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # tifffile stores any axis of three as colours
+def test_the_files_own_axes_count_however_it_is_stored(tmp_path, axes):
+    stack = RANDOM.randint(0, 256, (3, 2, 40, 60)).astype(np.uint8)
+    path = saved(tmp_path / "a.tif", stack.transpose(["ZCYX".index(axis) for axis in axes]), metadata={"axes": axes})
+    for page, channels in zip(pages_of(path), stack, strict=True):
+        assert np.array_equal(shown(page), np.dstack([*channels, 0 * GREY]))
+
+
+def test_each_file_of_a_set_that_spans_several_is_read_by_itself(tmp_path):
+    planes = "".join(
+        f'<TiffData FirstZ="{n}" IFD="0" PlaneCount="1"><UUID FileName="{n}.ome.tif">urn:uuid:{n}</UUID></TiffData>'
+        for n in (0, 1)
+    )
+    for number, values in enumerate((GREY, 255 - GREY)):
+        description = (
+            f'<?xml version="1.0"?><OME UUID="urn:uuid:{number}"><Image ID="Image:0"><Pixels DimensionOrder="XYZCT" '
+            f'Type="uint8" SizeX="60" SizeY="40" SizeZ="2" SizeC="1" SizeT="1">{planes}</Pixels></Image></OME>'
+        )
+        path = saved(tmp_path / f"{number}.ome.tif", values, description=description, metadata=None)
+        assert np.array_equal(shown(path), rgb(values))
+
+
 def test_a_fourth_channel_is_shown_too(tmp_path):
     channels = np.zeros((4, 40, 60), np.uint8)
     channels[3] = GREY

@@ -1,7 +1,9 @@
 """TIFF files by their own axes: channels belong to one picture, and each depth, time or position is a page."""
 
+import itertools
 import logging
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -17,6 +19,7 @@ from fsscli.formats.rasters import Raster
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 MAX_PAGES = 100_000
 MAX_TRAILING_BANDS = 16  # a last axis this short, in an array saved without axes, holds bands
+WITHIN_PICTURE = "YXCS"  # every other axis runs over pages
 SLIDE_EXTRAS = ("Thumbnail", "Label", "Macro")
 # By EXIF orientation: whether rows and columns swap, then the steps along the rows and the columns.
 TURNS = {
@@ -35,14 +38,16 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())  # or its remark
 
 @dataclass(frozen=True)
 class Plane:
-    """Where one picture lies in a TIFF file."""
+    """Where one picture lies in a TIFF file: its directories, stacked as ``stacked``, and cut by ``part``."""
 
-    directories: tuple[int, ...]  # one for each channel, or for each row if ``by_rows``
+    directories: tuple[int, ...]
+    stacked: tuple[int, ...]
+    part: tuple[int | slice, ...]
+    axes: str  # of that part: rows Y, columns X, and perhaps channels C and samples S
     shape: tuple[int, int]  # upright
     size: int  # in bytes, once decoded
     raw: bool  # grey, RGB or bands; otherwise a palette or another colour space, which Pillow converts
-    by_rows: bool = False
-    start: int | None = None  # of the data, in a file that describes only its first directory
+    start: int | None  # of the data, in a file that describes only its first directory
 
 
 def is_tiff(path: Path) -> bool:
@@ -65,33 +70,48 @@ def _is_raw(page: Any) -> bool:
     return bool(page.photometric == PHOTOMETRIC.PALETTE and page.bitspersample > 8)
 
 
-def _planes_of(series: Any) -> list[Plane]:
+def _layout(series: Any, directories: int) -> tuple[str, tuple[int, ...], int]:
+    """The axes, their lengths, and how many of them run over directories instead of within one."""
+    axes, lengths = series.axes, series.shape
+    if axes.endswith("QYX") and lengths[-1] <= MAX_TRAILING_BANDS < min(lengths[-3:-1]):
+        axes = f"{axes[:-3]}YXS"
+    outer = next((count for count in range(len(axes)) if math.prod(lengths[:count]) == directories), None)
+    if outer is None or any(axes.count(axis) != 1 for axis in "YX"):
+        return f"I{series.keyframe.axes}", (directories, *series.keyframe.shape), 1
+    return axes, lengths, outer
+
+
+def _planes_of(series: Any) -> Iterator[Plane]:
     first = series.keyframe
-    if first.imagedepth > 1 or first.dtype is None or first.dtype.kind == "c":
-        raise ValueError("it holds volume tiles, complex numbers or an unknown sample type")
-    if series.size // max(first.size, 1) > MAX_PAGES:
-        raise ValueError(f"it has over {MAX_PAGES:,} pages")
+    if first.dtype is None or first.dtype.kind == "c":
+        raise ValueError("it holds complex numbers or an unknown sample type")
     start = series.dataoffset if series.is_truncated else None
-    if start is None:
-        numbers = np.array([-1 if page is None else page.index for page in series])
-    else:
-        numbers = np.arange(series.size // first.size)
-    if series.axes == "QYX" and series.shape[2] <= MAX_TRAILING_BANDS < min(series.shape[:2]):
-        return [Plane(tuple(numbers.tolist()), series.shape[:2], series.nbytes, True, by_rows=True, start=start)]
-    outer = series.shape[: -first.ndim]
-    channel = series.axes[: len(outer)].find("C")
-    if channel >= 0 and math.prod(outer) == len(numbers):
-        groups = np.moveaxis(numbers.reshape(outer), channel, -1).reshape(-1, outer[channel])
-    else:
-        groups = numbers[:, None]
-    swapped = TURNS.get(first.tags.valueof("Orientation"), UPRIGHT)[0]
-    shape = (first.imagewidth, first.imagelength) if swapped else (first.imagelength, first.imagewidth)
-    present = [tuple(group[group >= 0].tolist()) for group in groups]
-    return [
-        Plane(group, shape, len(group) * first.nbytes, _is_raw(first) or len(group) > 1, start=start)
-        for group in present
-        if group
+    count = len(series) if start is None else series.size // first.size
+    axes, lengths, outer = _layout(series, count)
+    choices: list[Any] = [
+        [slice(None)] if axis in WITHIN_PICTURE else range(n) for axis, n in zip(axes, lengths, strict=True)
     ]
+    if max(count, math.prod(map(len, choices))) > MAX_PAGES:
+        raise ValueError(f"it has over {MAX_PAGES:,} pages")
+    # A directory is missing if it lies in another file of the same set.
+    numbers = range(count) if start is not None else [-1 if page is None else page.index for page in series]
+    grid = np.reshape(numbers, lengths[:outer])
+    shape = lengths[axes.index("Y")], lengths[axes.index("X")]
+    swapped = TURNS.get(first.tags.valueof("Orientation"), UPRIGHT)[0]
+    for index in itertools.product(*choices):
+        own = np.asarray(grid[index[:outer]])
+        if present := tuple(own[own >= 0].tolist()):
+            leading = (-1, *own.shape[1:]) if own.ndim else ()
+            yield Plane(
+                directories=present,
+                stacked=(*leading, *lengths[outer:]),
+                part=(*(slice(None) for _ in leading), *index[outer:]),
+                axes="".join(axis for axis in axes if axis in WITHIN_PICTURE),
+                shape=shape[::-1] if swapped else shape,
+                size=len(present) * first.nbytes,
+                raw=_is_raw(first) or len(present) > 1,
+                start=start,
+            )
 
 
 @lru_cache(maxsize=16)
@@ -115,14 +135,10 @@ def planes_in(path: Path) -> list[Plane]:
 
 
 def _read_directory(file: tifffile.TiffFile, plane: Plane, number: int, first: Any) -> NDArray[Any]:
-    """As [height, width, samples]."""
     if plane.start is None:
-        values = file.pages[number].asarray(maxworkers=1)
-    else:
-        file.filehandle.seek(plane.start + number * first.nbytes)
-        values = file.filehandle.read_array(file.byteorder + first.dtype.char, first.size)
-    separate, _, height, width, together = first.shaped
-    return np.moveaxis(values.reshape(separate, height, width, together), 0, 2).reshape(height, width, -1)
+        return file.pages[number].asarray(maxworkers=1)
+    file.filehandle.seek(plane.start + number * first.nbytes)
+    return file.filehandle.read_array(file.byteorder + first.dtype.char, first.size)
 
 
 def read_plane(path: Path, plane: Plane) -> Raster:
@@ -130,16 +146,17 @@ def read_plane(path: Path, plane: Plane) -> Raster:
         first: Any = file.pages[plane.directories[0] if plane.start is None else 0].aspage()
         parts = [_read_directory(file, plane, number, first) for number in plane.directories]
         orientation, no_data = first.tags.valueof("Orientation"), first.tags.valueof("GDAL_NODATA")
-    if plane.by_rows:
-        return Raster(np.stack(parts)[..., 0])
-    values = parts[0] if len(parts) == 1 else np.concatenate(parts, 2)
+    stored = (parts[0] if len(parts) == 1 else np.stack(parts)).reshape(plane.stacked)[plane.part]
+    rows_first = np.moveaxis(stored, (plane.axes.index("Y"), plane.axes.index("X")), (0, 1))
+    values = rows_first.reshape(*rows_first.shape[:2], -1)
     if values.dtype == np.uint8 and first.bitspersample in (2, 4):
         values = values.astype(np.uint16)  # so that it is stretched
-    extra = first.extrasamples[-1] if first.extrasamples and len(parts) == 1 else None
+    are_samples = len(parts) == 1 and values.shape[2] == first.samplesperpixel and plane.axes[0] != "C"
+    extra = first.extrasamples[-1] if are_samples and first.extrasamples else None
     return Raster(
         upright(values, orientation),
-        rgb=first.photometric == PHOTOMETRIC.RGB,
-        channels=len(parts) > 1 and first.samplesperpixel == 1,
+        rgb=first.photometric == PHOTOMETRIC.RGB and "S" in plane.axes,
+        channels="C" in plane.axes and "S" not in plane.axes and values.shape[2] > 1,
         alpha=extra in (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA),
         premultiplied=extra == EXTRASAMPLE.ASSOCALPHA,
         inverted=first.photometric == PHOTOMETRIC.MINISWHITE,
