@@ -4,6 +4,7 @@ BIN := $(VENV)/bin
 DEMO := fss-work/demo
 # The demo always uses the built-in shapes set, whatever FSS_DATA says.
 FSS := FSS_DATA= FSS_WORKDIR=$(DEMO) $(BIN)/fss
+FIRST_RUN := import json, sys; print(json.load(sys.stdin)["runs"][0])
 
 .PHONY: setup test lint demo weights
 
@@ -31,5 +32,5 @@ demo: setup
 	$(FSS) cache-features
 	$(FSS) train --arch mtgnet --fold 2
 	$(FSS) evaluate --arch mtgnet --fold 2 --picture $(DEMO)/predictions.png
-	$(FSS) ablate --tau 0.5:0.9:0.2 --fold 2 --reuse "$$(ls -dt $(DEMO)/runs/mtgnet-*/fold2 | head -n 1)"
+	$(FSS) ablate --tau 0.5:0.9:0.2 --fold 2 --reuse "$$($(FSS) train --fold 2 --json | $(BIN)/python -c '$(FIRST_RUN)')"
 	@echo "The picture of predictions is $(DEMO)/predictions.png"

@@ -62,7 +62,7 @@ def test_a_moved_data_set_and_work_folder_keep_their_cache(session, voc, tmp_pat
 def test_cached_and_live_features_agree_with_the_encoder(session, arch):
     exact = {"clip__precision": "float32", "resnet__precision": "float32"}
     cached, live = (source_of(session, arch, features=kind, **exact) for kind in ("cache", "live"))
-    expected = live.encoder(live.load(VIEWS)["pixels"])
+    expected = live.encoder()(live.load(VIEWS)["pixels"])
     for source in (cached, live):
         found = unpack(source.finish(source.load(VIEWS)))
         assert found.keys() == expected.keys()

@@ -17,8 +17,16 @@ PAGES = {path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *(R
 LINES = sorted({line for page in PAGES.values() for line in re.findall(r"^fss .*", page, re.M)})
 
 
-def test_every_setting_is_described():
-    assert [key for key in Recipe().flat() if f"`{key}`" not in PAGES["recipes.md"]] == []
+def test_every_setting_has_a_row_with_the_values_of_the_pascal_recipes():
+    recipes, checked = {arch: recipe.load("pascal", arch) for arch in ("mtgnet", "mfgnet", "fusion")}, set()
+    for line in PAGES["recipes.md"].splitlines():
+        cells = [cell.strip(" `") for cell in line.split("|")[1:-2]]
+        if cells and cells[0] in Recipe().flat():
+            key, *values = cells
+            for loaded, value in zip(recipes.values(), values, strict=False):
+                assert recipe.override(loaded, recipe.parse_assignments([f"{key}={value}"])) == loaded, line
+            checked.add(key)
+    assert checked == Recipe().flat().keys()
 
 
 def test_the_equations_functions_exist():

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from conftest import TINY_FLAGS, trained
 from PIL import Image
-from test_docs import LINES, PAGES
+from test_docs import LINES, PAGES, ROOT
 
 from fsscli.formats.masks import read_labels
 from fsscli.segmenter.segmenter import Segmenter
@@ -29,9 +29,10 @@ def home(tmp_path_factory, voc_template):
     shutil.copy(voc_template / "JPEGImages/val_00.jpg", folder / "cat.jpg")
     labels = read_labels(voc_template / "SegmentationClass/val_00.png")
     Image.fromarray(labels == labels[12, 12]).save(folder / "cat.png")
-    for name in ("labelled", "COCO-415"):
+    for name in ("labelled", "COCO-415", "VOCdevkit"):
         (folder / name).symlink_to(voc_template)
     (folder / "predicted").symlink_to(voc_template / "SegmentationClass")
+    shutil.copytree(ROOT / "sample", folder / "sample")
     return folder
 
 
@@ -48,14 +49,17 @@ def at_home(clean_environment, monkeypatch, home, voc_template, fusion_run):
 def test_example_commands_run(fss, voc_template, line):
     words = [trained(voc_template, "mtgnet").folder if word == "RUN" else word for word in shlex.split(line, True)[1:]]
     own_model = words[0] in ("predict", "score", "cache") or {"--weights", "--reuse"} & set(words)
-    short = ["--seeds", 1, "--episodes", 30] * (words[0] in ("evaluate", "ablate"))
-    flags = [*([] if own_model else SMALL), *short]
+    flags = [] if own_model else [*SMALL]
+    if words[0] in ("evaluate", "ablate"):
+        flags += ["--seeds", 1, "--episodes", 30]
     if words[0] == "predict":
         flags = ["--out", f"out-{LINES.index(line)}", "--shots", 1]
     outcome = fss(*words, *flags, tiny=False)
     if "Train one with" in outcome.err:
         advice = shlex.split(outcome.error.splitlines()[1])[1:]
-        assert fss(*advice, *["--fold", "all"] * ("all" in words), tiny=False).code == 0
+        if "all" in words:
+            advice += ["--fold", "all"]
+        assert fss(*advice, tiny=False).code == 0
         outcome = fss(*words, *flags, tiny=False)
     assert outcome.code == 0, outcome.err
 

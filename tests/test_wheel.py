@@ -1,34 +1,52 @@
 """The wheel holds all that the commands need."""
 
 import os
+import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pytest
 from conftest import TINY_FLAGS
+from PIL import Image
+
+ROOT = Path(__file__).parents[1]
 
 
-def test_an_installed_wheel_runs_the_readme_with_its_own_prompts_recipes_and_weights(tmp_path):
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
     """The wheel is built from the source archive, and installed outside the checkout."""
-    root, site = Path(__file__).parents[1], tmp_path / "site"
-    subprocess.run([sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, root], check=True)
-    wheel = next(tmp_path.glob("*.whl"))
-    subprocess.run(
-        [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", site, wheel], check=True
-    )
+    folder = tmp_path_factory.mktemp("wheel")
+    subprocess.run([sys.executable, "-m", "build", "--no-isolation", "-o", folder, ROOT], check=True)
+    install = ["pip", "install", "--no-deps", "--no-index", "--target", folder / "site", next(folder.glob("*.whl"))]
+    subprocess.run([sys.executable, "-m", *install], check=True)
+    return folder / "site"
 
-    def installed(*words):
-        environment = os.environ | {"PYTHONPATH": str(site)}
-        done = subprocess.run([site / "bin" / "fss", *words], env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
 
-    assert "shapes" in installed("prompts", "build", *TINY_FLAGS)
-    assert str(site / "fsscli" / "prompts" / "shapes.yaml") in installed("prompts", "show")
+def installed(site, *words):
+    environment = os.environ | {"PYTHONPATH": str(site)}
+    done = subprocess.run([site / "bin" / "fss", *words], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_an_installed_wheel_has_its_own_prompts_recipes_and_weights(site):
+    assert "shapes" in installed(site, "prompts", "build", *TINY_FLAGS)
+    assert str(site / "fsscli" / "prompts" / "shapes.yaml") in installed(site, "prompts", "show")
     for line in ("cache-features", "train --fold 2", "evaluate --fold 2"):
-        assert "shapes" in installed(*line.split(), *TINY_FLAGS)
-    assert "single text" in installed("ablate", "--grid", "mtgnet-table4", "--plan", *TINY_FLAGS)
-    assert len(list(site.glob("fsscli/weights/*/*/model.safetensors"))) == 5
-    if os.environ.get("FSS_TEST_DATA"):  # as in the other tests on real weights, which are downloaded
-        image = "fss-work/shapes/val-0000.png"
-        assert "Labelled 1 " in installed("predict", image, "--support", image, "--box", "0,0,160,160", "--out", "out")
+        assert "shapes" in installed(site, *line.split(), *TINY_FLAGS)
+    assert "single text" in installed(site, "ablate", "--grid", "mtgnet-table4", "--plan", *TINY_FLAGS)
+    shipped = sorted(path.relative_to(ROOT) for path in ROOT.glob("weights/**/*.safetensors"))
+    assert shipped
+    assert [path for path in shipped if not (site / "fsscli" / path).is_file()] == []
+
+
+@pytest.mark.usefixtures("real_data")  # where the real images are, the real encoders can be downloaded
+def test_the_readmes_first_command_runs_as_typed_and_finds_the_person(site):
+    line = next(line for line in (ROOT / "README.md").read_text("utf-8").splitlines() if line.startswith("fss "))
+    shutil.copytree(ROOT / "sample", "sample")
+    installed(site, *shlex.split(line, comments=True)[1:])
+    shares = {path.stem: np.array(Image.open(path)).astype(bool).mean() for path in Path("masks").glob("*.png")}
+    assert shares == {"camera": pytest.approx(0.3, abs=0.07), "cat": 0, "coffee": 0}

@@ -1,1 +1,1 @@
-"""Typer commands: parse, call one workflow, print. Heavy imports stay inside the commands."""
+"""Typer commands: parse, call one thing, print. Heavy imports stay inside the commands."""

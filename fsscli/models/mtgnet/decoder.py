@@ -12,6 +12,7 @@ from fsscli.models.ops import coverage, foreground, joined_linear, masked_mean
 HIDDEN = 256
 PRIORS = 3
 PRIOR_GAIN = 10
+STAGES = ((1, 2, 4), (2, 4, 2), (2, 8, 1))  # each one's stride, heads and reduction of the keys
 
 
 def _resize(maps: Tensor, size: tuple[int, ...], align_corners: bool = False) -> Tensor:
@@ -59,7 +60,7 @@ class Decoder(nn.Module):
         sides = {"query": PRIORS, "support": 0}
         self.reduce = nn.ModuleDict({side: nn.Linear(channels, HIDDEN, bias=False) for side in sides})
         self.merge = nn.ModuleDict({side: nn.Linear(2 * HIDDEN + n, WIDTH, bias=False) for side, n in sides.items()})
-        self.stages = nn.ModuleList(Stage(*shape, dropout) for shape in ((1, 2, 4), (2, 4, 2), (2, 8, 1)))
+        self.stages = nn.ModuleList(Stage(stride, heads, reduction, dropout) for stride, heads, reduction in STAGES)
         self.matching = nn.ModuleList(Matching(dropout) for _ in self.stages)
         self.add_priors = nn.ModuleList(
             nn.Sequential(nn.Conv2d(WIDTH + PRIORS, WIDTH, 3, padding=1, bias=False), Affine(WIDTH), nn.ReLU())
