@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 from scipy import ndimage, sparse
 from torch import Tensor
 
-from fsscli.segmenter.draft_fields import SURE, Field, Mask, pieces, resized, touching
+from fsscli.segmenter.draft_fields import SURE, Field, Mask, pieces, resized, signed_distance, touching
 from fsscli.segmenter.draft_sam import Embedding
 
 SIDE = 96  # of the grid of looks
 RIDGE = 2.0
 NEAR = 4  # cells around a marked piece that are taken to be something else
+CROWD = 8
 AS_GOOD = 0.8  # a piece is alike if it reaches this share of the marked pieces' usual score
 
 
@@ -76,10 +77,13 @@ def foretold(looks: Looks, known: Mask, new: Mask, refused: Mask) -> bool:
     return bool(known.any() and (looks.scores(known, refused)[new] > -0.1).mean() > 0.5)
 
 
-def with_alike(looks: Looks, logits: Field, refused: Mask) -> Field:
+def with_alike(looks: Looks, logits: Field, refused: Mask, may_reshape: bool) -> Field:
     """Add the separate pieces that look like those in the mask, but nothing that is ``refused``."""
     mask = logits > 0
     scores = looks.scores(mask, refused)
+    if may_reshape and pieces(mask)[1] >= CROWD:  # together, many pieces tell where each one's outline lies
+        outlines = (np.abs(signed_distance(mask)) < 3) & ~refused
+        logits = np.where(outlines, logits.clip(-2, 2) + 4 * scores, logits)
     found = touching(scores > 0, scores > AS_GOOD * np.median(scores[mask]))
     found &= ~touching(found, mask) & ~refused
     rim = ndimage.maximum_filter(found, 3) & (scores <= 0)  # so that the outline is smooth

@@ -29,6 +29,8 @@ HEAD_STARTS = {
     ("shifted", "object"): -0.7,
 }
 USUAL_QUALITY, USUAL_STABILITY = 0.75, 0.85
+CROSS = ndimage.generate_binary_structure(2, 1)
+LARGE = 5  # a piece's greatest depth, as ``depths`` gives it
 RECALLED = 4  # earlier hints whose places still count as evidence
 
 
@@ -92,6 +94,18 @@ def _pointed(evidence: Evidence, cues: list[Cue], logits: Field) -> Field:
     return vote(options, [judge.odds(option) for option in options]) if options else logits
 
 
+def _loosened(cues: list[Cue], logits: Field) -> Field:
+    """Two clicks in a row just outside a large piece say that all its outline is too tight. It moves out a cell."""
+    if len(cues) < 2 or not all(cue.kind == "click" and cue.inside for cue in cues[-2:]):
+        return logits
+    piece = touching(logits > 0, cues[-1].marked)
+    thickness = depths(piece).max()
+    gaps = [-cue.depths[cue.cells_on(cue.depths.shape)][0] for cue in cues[-2:]]
+    if thickness < LARGE or max(gaps) > thickness / 2:
+        return logits
+    return np.where(ndimage.maximum_filter(piece, 5), ndimage.grey_dilation(logits, footprint=CROSS), logits)
+
+
 def _boxed(evidence: Evidence, cue: Cue, logits: Field) -> Field:
     if not cue.inside:
         return np.where(cue.marked, -SURE, logits)
@@ -120,7 +134,7 @@ def _spread(evidence: Evidence, cues: list[Cue], logits: Field) -> Field:
     if cue.inside and evidence.may_add:
         new = touching(mask, cue.marked) & ~touching(mask, cue.before)
         if new.any() and (cue.kind == "stroke" or foretold(looks, mask & ~new, new, refused)):
-            return with_alike(looks, logits, refused | evidence.others)
+            return with_alike(looks, logits, refused | evidence.others, evidence.may_drop)
     elif not cue.inside and evidence.may_drop:
         gone = refused & ~touching(refused | mask, mask)
         hits = sum(bool((other.marked & gone).any()) for other in cues if not other.inside)
@@ -149,5 +163,5 @@ def _obeying(cues: list[Cue], logits: Field) -> Field:
 def guess(evidence: Evidence, cues: list[Cue], logits: Field) -> Field:
     """A class's logits after the last of ``cues``."""
     cue = cues[-1]
-    logits = _boxed(evidence, cue, logits) if cue.kind == "box" else _pointed(evidence, cues, logits)
+    logits = _boxed(evidence, cue, logits) if cue.kind == "box" else _loosened(cues, _pointed(evidence, cues, logits))
     return _obeying(cues, _spread(evidence, cues, logits).astype(np.float32))
