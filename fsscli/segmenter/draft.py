@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fsscli.config.settings import IGNORE
 from fsscli.errors import FssError, suggest
-from fsscli.formats.classes import UNNAMED, numbering
+from fsscli.formats.classes import UNNAMED, is_class, numbering
 from fsscli.formats.masks import Labels
 from fsscli.formats.names import class_key
 from fsscli.segmenter.draft_actions import (
@@ -26,7 +26,7 @@ from fsscli.segmenter.draft_actions import (
     read_action,
     read_start,
 )
-from fsscli.segmenter.draft_fields import SURE, Field, Mask, resized
+from fsscli.segmenter.draft_fields import SURE, Field, Mask, resized, touching
 from fsscli.segmenter.draft_guess import guess
 from fsscli.segmenter.draft_layers import (
     UNPAINTED,
@@ -39,13 +39,14 @@ from fsscli.segmenter.draft_layers import (
     from_png,
     to_png,
 )
-from fsscli.segmenter.draft_options import Cue, Evidence
+from fsscli.segmenter.draft_options import Cue, Evidence, confirmed
 from fsscli.segmenter.draft_start import margins, sharpened
 
 if TYPE_CHECKING:
     from fsscli.segmenter.drafter import Drafter, Scene
 
 CELLS = 256 * 256  # of the grid on which hints are interpreted
+VIEWS = 2  # that are kept drawn: a page shows the whole image, and the part in sight
 
 Json = dict[str, Any]
 
@@ -84,7 +85,7 @@ class Draft:
         self._undone: list[Step] = []
         scale = min(1, math.sqrt(CELLS / math.prod(self.shape)))
         self._grid = max(1, round(self.shape[0] * scale)), max(1, round(self.shape[1] * scale))
-        known, names = numbering(self.classes), map(str.casefold, predicted.classes)
+        known, names = numbering(self.classes), map(class_key, predicted.classes)
         own = {place: known[name] for place, name in enumerate(names, 1) if name in known}
         scores = np.log(predicted.chances.clip(1e-5))
         leads = margins(scores).clip(-SURE, SURE) if own else scores
@@ -96,11 +97,14 @@ class Draft:
         if start is not None:
             self._resume(read_start(start))
         elif labels is not None:
-            self._given = self._checked(np.asarray(labels), len(self.classes))
+            self._given = self._checked(np.asarray(labels), max(1, len(self.classes)))
+            if not self.classes and (self._given == 1).any():
+                self.classes.append(UNNAMED)
         elif own:
             fields = sharpened(drafter.load(), scene.embedding, scores, self._grid)
             self._first = [Patch.of(own[place], field, field > 0) for place, field in fields.items() if place in own]
-        self._coarse = self._canvas = Canvas(Window.of(self.shape, self._grid), self._given)
+        self._coarse = Canvas(Window.of(self.shape, self._grid), self._given)
+        self._canvases: dict[tuple[int, ...], Canvas] = {}  # of the last views, the oldest first
 
     def click(self, x: float, y: float, inside: bool = True, *, name: str | None = None, alike: bool = True) -> Json:
         """This place is, or is not, of the class. Without ``alike``, no other object changes."""
@@ -200,10 +204,10 @@ class Draft:
             raise FssError(f"The box {left},{top},{right},{bottom} does not lie in the {width} x {height} image.")
         if not (0 < across <= right - left and 0 < down <= bottom - top):
             raise FssError(f"A view of this box may have from 1 x 1 to {right - left} x {bottom - top} pixels.")
-        window, last = Window.of(self.shape, (down, across), (left, top, right, bottom)), self._canvas.window
-        if not (np.array_equal(window.rows, last.rows) and np.array_equal(window.columns, last.columns)):
-            self._canvas = Canvas(window, self._given)
-        return self._canvas.labels(self._layers)
+        key = left, top, right, bottom, across, down
+        canvas = self._canvases.pop(key, None) or Canvas(Window.of(self.shape, (down, across), key[:4]), self._given)
+        self._canvases = dict([*self._canvases.items(), (key, canvas)][-VIEWS:])
+        return canvas.labels(self._layers)
 
     @property
     def doubt(self) -> NDArray[np.float32]:
@@ -214,7 +218,7 @@ class Draft:
             margin = np.minimum(margin, np.abs(self._logits(label, shown == label)))
         if self._coarse.paint is not None:
             margin[self._coarse.paint != UNPAINTED] = np.inf
-        return 1 - np.tanh(margin / 2)
+        return 1 - np.tanh(margin)
 
     @property
     def _layers(self) -> list[Layer]:
@@ -253,6 +257,8 @@ class Draft:
             return label
         if not may_be_new:
             raise FssError(f"There is no class {name}. {suggest(name, self.classes) if self.classes else ''}".strip())
+        if not is_class(name):
+            raise FssError(f"{name} cannot name a class. To mark background, give inside=False or erase.")
         if len(self.classes) >= IGNORE - 1:
             raise FssError(f"A label map holds {IGNORE - 1} classes. Use fewer.")
         self.classes.append(name)
@@ -286,17 +292,17 @@ class Draft:
         return Step(record, patch, cue)
 
     def _guessed(self, label: int, cue: Cue, action: Hint, shown: Labels) -> Patch:
-        cues = [step.cue for step in self._since_cleared(label) if step.cue and step.layer.label == label]
         evidence = Evidence(
             self._drafter.load(),
             self.scene.embedding,
             self.scene.looks,
             self._predicted.get(label),
             others=(shown > 0) & ~cue.before,
+            settled=self._settled(label, cue, shown),
             may_add=action.alike,
             may_drop=action.alike and self._given is None,
         )
-        logits = guess(evidence, [*cues, cue], self._logits(label, cue.before))
+        logits = guess(evidence, [*self._cues(label), cue], self._logits(label, cue.before))
         changed = (logits > 0) != cue.before
         return Patch.of(label, logits, changed if isinstance(action, Box) else changed | cue.marked)
 
@@ -330,13 +336,24 @@ class Draft:
             shown = shown[rows, columns]
         return int(np.bincount(shown[(shown > 0) & (shown != IGNORE)], minlength=1).argmax())
 
-    def _since_cleared(self, label: int) -> list[Step]:
-        wipes = [
-            place
-            for place, step in enumerate(self._steps)
-            if isinstance(step.layer, Wipe) and step.layer.label in (None, label)
-        ]
-        return self._steps[wipes[-1] :] if wipes else self._steps
+    def _settled(self, label: int, cue: Cue, shown: Labels) -> Mask:
+        """Pieces of other classes that the user gave or pointed at, and that this hint neither touches nor boxes."""
+        settled = np.zeros(self._grid, bool)
+        for other in set(np.unique(shown).tolist()) - {0, label, IGNORE}:
+            mask = shown == other
+            vouched = touching(mask, confirmed(self._cues(other), self._grid)) if self._given is None else mask
+            settled |= vouched & (touching(mask, ~cue.marked) if cue.kind == "box" else ~touching(mask, cue.marked))
+        return settled
+
+    def _cues(self, label: int) -> list[Cue]:
+        """The hints about a class since it was last cleared."""
+        cues = []
+        for step in self._steps:
+            if step.cue and step.layer.label == label:
+                cues.append(step.cue)
+            elif isinstance(step.layer, Wipe) and step.layer.label in (None, label):
+                cues.clear()
+        return cues
 
     def _logits(self, label: int, shown: Mask) -> Field:
         """A class's logits on the grid, made to agree with where it is shown."""

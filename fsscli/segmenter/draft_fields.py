@@ -28,17 +28,14 @@ def touching(mask: Mask, marked: Mask) -> Mask:
     return kept.take(numbers)
 
 
-def bounds(mask: Mask) -> Mask:
-    """The smallest box around it."""
-    box = np.zeros_like(mask)
-    for part in ndimage.find_objects(mask.view(np.uint8)):
-        box[part] = True
-    return box
-
-
 def overlap(first: Mask, second: Mask) -> float:
     """IoU."""
     return int(np.count_nonzero(first & second)) / max(1, int(np.count_nonzero(first | second)))
+
+
+def stability(logits: Field) -> float:
+    """How little the mask depends on the threshold, in 0..1."""
+    return overlap(logits > 1, logits > -1)
 
 
 def signed_distance(mask: Mask) -> Field:

@@ -1,12 +1,14 @@
 """What a user means by a click, a box or a scribble: each option is weighed, and they vote on every cell."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage, special
 
 from fsscli.segmenter.draft_alike import foretold, with_alike, without_alike
-from fsscli.segmenter.draft_fields import SURE, Field, Mask, bounds, depths, overlap, pieces, touching
+from fsscli.segmenter.draft_fields import SURE, Field, Mask, depths, overlap, pieces, stability, touching
 from fsscli.segmenter.draft_options import Cue, Evidence, Option, Options, confirmed
 
 # What each trait adds to an option's log-odds. See Judge for their meanings.
@@ -31,6 +33,7 @@ HEAD_STARTS = {
 USUAL_QUALITY, USUAL_STABILITY = 0.75, 0.85
 CROSS = ndimage.generate_binary_structure(2, 1)
 LARGE = 5  # a piece's greatest depth, as ``depths`` gives it
+SPECK = 4  # cells
 RECALLED = 4  # earlier hints whose places still count as evidence
 
 
@@ -86,12 +89,24 @@ def vote(options: list[Option], odds: list[float]) -> Field:
     return np.arctanh(votes.clip(-0.9999999, 0.9999999))
 
 
+def _tidied(cue: Cue, logits: Field) -> Field:
+    """Without the specks that a close vote leaves, nor the rim of a piece that was taken away."""
+    numbers = pieces((logits > 0) != cue.before)[0]
+    specks = (np.bincount(numbers.ravel()) < SPECK).take(numbers) & (numbers > 0) & ~cue.marked
+    logits = np.where(specks, -logits, logits)
+    if cue.inside:
+        return logits
+    mask, hit = logits > 0, touching(cue.before, cue.marked)
+    rim = hit & mask & ~touching(mask, ndimage.minimum_filter(mask, 3))
+    return np.where(rim, -logits, logits) if (hit & mask).sum() < 0.4 * hit.sum() else logits
+
+
 def _pointed(evidence: Evidence, cues: list[Cue], logits: Field) -> Field:
     cue, judge = cues[-1], Judge(cues, evidence.predicted)
     if not cue.inside and not cue.before.any():
         return logits
     options = [o for o in Options(evidence, cues, logits) if ((o.logits[cue.cells] > 0) == cue.inside).any()]
-    return vote(options, [judge.odds(option) for option in options]) if options else logits
+    return _tidied(cue, vote(options, [judge.odds(option) for option in options])) if options else logits
 
 
 def _loosened(cues: list[Cue], logits: Field) -> Field:
@@ -110,7 +125,7 @@ def _boxed(evidence: Evidence, cue: Cue, logits: Field) -> Field:
     if not cue.inside:
         return np.where(cue.marked, -SURE, logits)
     masks, qualities = evidence.model.masks(evidence.embedding, cue.points, None, logits.shape)
-    fits = [quality + overlap(bounds(mask > 0), cue.marked) for mask, quality in zip(masks, qualities, strict=True)]
+    fits = [quality + stability(mask) for mask, quality in zip(masks, qualities, strict=True)]
     found = np.where(cue.marked, masks[np.argmax(fits)].clip(-SURE, SURE), -SURE)
     if not (found > 0).any():
         found[cue.marked] = SURE
@@ -160,8 +175,23 @@ def _obeying(cues: list[Cue], logits: Field) -> Field:
     return logits
 
 
+def _standing(earlier: list[Cue], cue: Cue) -> Iterator[Cue]:
+    """The earlier hints, less their places that this hint, a brush or another class has overruled."""
+    near = ndimage.maximum_filter(cue.marked, 5) & (cue.kind != "box" or not cue.inside)
+    for other in earlier:
+        holds = cue.before[other.cells] == other.inside
+        if other.inside != cue.inside:
+            holds &= ~near[other.cells]
+        if other.kind == "box" or holds.all():
+            yield other
+        elif holds.any():
+            yield replace(other, places=other.places[holds])
+
+
 def guess(evidence: Evidence, cues: list[Cue], logits: Field) -> Field:
     """A class's logits after the last of ``cues``."""
     cue = cues[-1]
+    cues = [*_standing(cues[:-1], cue), cue]
     logits = _boxed(evidence, cue, logits) if cue.kind == "box" else _loosened(cues, _pointed(evidence, cues, logits))
-    return _obeying(cues, _spread(evidence, cues, logits).astype(np.float32))
+    logits = np.where(evidence.settled, -SURE, _spread(evidence, cues, logits))
+    return _obeying(cues, logits.astype(np.float32))

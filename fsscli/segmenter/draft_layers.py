@@ -22,6 +22,7 @@ from fsscli.segmenter.draft_fields import Field, Mask
 Places = NDArray[np.float64]
 
 STEPS = 16  # of a stored logit, in one unit
+ROUNDING = 1e-9
 BAND = 1 << 20  # pixels that are drawn at once
 
 
@@ -136,18 +137,32 @@ class Paint:
 
     def draw(self, labels: Labels, window: Window) -> None:
         rows, columns = window.part(self.points.min(0) - self.radius, self.points.max(0) + self.radius)
-        if not labels[rows, columns].size:
+        xs, ys = window.columns[columns], window.rows[rows]
+        if not len(xs) or not len(ys):
             return
+        edges = np.zeros((len(ys), len(xs) + 1), np.int16)  # +1 where a leg begins in a row, and -1 after it
         for first, last in pairwise([*self.points, self.points[-1]]):
-            rows, columns = window.part(np.minimum(first, last) - self.radius, np.maximum(first, last) + self.radius)
-            xs, (dx, dy) = window.columns[columns] - first[0], last - first
-            step = max(1, BAND // max(1, len(xs)))
-            for start in range(rows.start, rows.stop, step):
-                band = slice(start, min(start + step, rows.stop))
-                ys = window.rows[band, None] - first[1]
-                along = ((xs * dx + ys * dy) / (dx * dx + dy * dy or 1)).clip(0, 1)
-                near = (xs - along * dx) ** 2 + (ys - along * dy) ** 2 <= self.radius**2
-                np.putmask(labels[band, columns], near, self.label)
+            top, bottom = sorted((first[1], last[1]))
+            near = np.arange(np.searchsorted(ys, top - self.radius), np.searchsorted(ys, bottom + self.radius, "right"))
+            left, right = self._spans(first, last, ys[near])
+            edges[near, np.searchsorted(xs, left - ROUNDING)] += 1
+            edges[near, np.searchsorted(xs, right + ROUNDING)] -= 1
+        np.putmask(labels[rows, columns], np.cumsum(edges, 1, out=edges)[:, :-1] > 0, self.label)
+
+    def _spans(self, first: Places, last: Places, ys: NDArray[np.intp]) -> tuple[Places, Places]:
+        """Where rows enter and leave one leg: a disc at each end, and two straight sides."""
+        crossings = []
+        for x, y in (first, last):
+            room = self.radius**2 - (ys - y) ** 2
+            half = np.sqrt(np.where(room > -ROUNDING, room.clip(0), np.nan))
+            crossings += [x - half, x + half]
+        dx, dy = last - first
+        if abs(dy) > ROUNDING:
+            aside = np.array([dy, -dx]) * self.radius / np.hypot(dx, dy)
+            for x, y in (first + aside, first - aside):
+                along = (ys - y) / dy
+                crossings.append(np.where((along >= 0) & (along <= 1), x + along * dx, np.nan))
+        return np.fmin.reduce(crossings), np.fmax.reduce(crossings)
 
 
 @dataclass(frozen=True)

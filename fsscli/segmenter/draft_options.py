@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from fsscli.segmenter.draft_alike import Looks
-from fsscli.segmenter.draft_fields import SURE, Field, Mask, depths, overlap, signed_distance, touching
+from fsscli.segmenter.draft_fields import SURE, Field, Mask, depths, signed_distance, stability, touching
 from fsscli.segmenter.draft_layers import spread
 from fsscli.segmenter.draft_sam import FIRST_CORNER, LAST_CORNER, OFF, ON, ClickModel, Embedding, Point
 
@@ -68,6 +68,7 @@ class Evidence:
     looks: Looks
     predicted: Field | None  # from the examples
     others: Mask  # where other classes are shown
+    settled: Mask  # the part of that which must stay
     may_add: bool  # whether like objects may be added
     may_drop: bool  # whether pieces that no hint has confirmed may go
 
@@ -134,8 +135,7 @@ class Options:
     def _ask(self, points: list[Point], before: Field | None) -> Iterator[tuple[Field, float, float]]:
         masks, qualities = self.evidence.model.masks(self.evidence.embedding, points, before, self.before.shape)
         for logits, quality in zip(masks, qualities, strict=True):
-            stability = overlap(logits > 1, logits > -1)
-            yield logits.clip(-SURE, SURE), float(quality), stability
+            yield logits.clip(-SURE, SURE), float(quality), stability(logits)
 
     def _outlined(self) -> Iterator[Option]:
         """The click model's: a piece that is added or cut off, and the nearest piece outlined again."""
