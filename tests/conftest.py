@@ -70,6 +70,13 @@ LEARNING["fusion"] = {"train__max_episodes": 240}
 PALETTE = np.random.RandomState(0).randint(0, 256, 768).tolist()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FSS_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch, tmp_path):
     monkeypatch.delenv("FSS_DATA", raising=False)

@@ -10,7 +10,7 @@ from scipy import ndimage
 from fsscli.errors import FssError
 from fsscli.formats import images
 from fsscli.formats.images import image_shape, read_image, read_photo
-from fsscli.formats.masks import box_mask, read_labels, read_mask
+from fsscli.formats.masks import box_edges, read_labels, read_mask
 from fsscli.progress import Reporter
 
 GREY = np.arange(256, dtype=np.uint8).reshape(16, 16)
@@ -173,9 +173,9 @@ def test_a_photograph_is_no_mask():
     "box", [(0.1, 0.1, 0.6, 0.9), (50, 10, 20, 40), (10, 10, 500, 40), (1, 2, 3), (0, 0, np.nan, 9)]
 )
 def test_a_box_is_in_pixels_and_in_the_image(box):
-    assert box_mask((-2, 10, 30, 40), (90, 120), "a.jpg").sum() == 900
+    assert box_edges((-2, 10, 30, 40), (90, 120), "a.jpg") == [0, 10, 30, 40]
     with pytest.raises(FssError, match=r"no box in a\.jpg, which is 120 x 90"):
-        box_mask(box, (90, 120), "a.jpg")
+        box_edges(box, (90, 120), "a.jpg")
 
 
 class Notes(Reporter):

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from conftest import tiny_recipe
 from safetensors.numpy import load_file
 
@@ -23,11 +22,12 @@ FLOAT32 = {f"{name}.precision": "float32" for name in ("clip", "dino", "resnet")
 @pytest.mark.parametrize(("weights", "fold"), [("fusion-general", 0), *(("fusion-pascal", fold) for fold in range(4))])
 def test_the_logits_of_a_shipped_head(tmp_path, weights, fold):
     support, query = ShapesReader(tmp_path / "shapes", 3, 2, 0).read().items
-    segmenter = Segmenter.load(weights, fold=fold, settings=FLOAT32, device="cpu")
+    segmenter = Segmenter.load(weights, fold=fold, settings=FLOAT32, device="cpu", fit=False)
     segmenter.add_example(support.image, support.labels() == 2, name="star")
-    with torch.inference_mode():
-        encoded = segmenter._encode([segmenter.read(query.image).pixels])
-        output = segmenter.model(segmenter._episodes[1](encoded))
+    outputs = []
+    segmenter.model.register_forward_hook(lambda *call: outputs.append(call[-1]))
+    segmenter.predict(query.image)
+    (output,) = outputs
     assert np.abs(output.logits[0, 1::3, 1::3].numpy() - PINNED[f"{weights}/{fold}/logits"]).max() < 0.1
     assert output.presence.numpy() == pytest.approx(PINNED[f"{weights}/{fold}/presence"], abs=0.05)
 

@@ -45,6 +45,15 @@ def compress_labels(labels: Labels) -> tuple[bytes, NDArray[np.int64]]:
     return packed, np.bincount(values, lengths, 256).astype(np.int64)
 
 
+def expand_labels(packed: bytes, height: int, width: int) -> Labels:
+    """The inverse of ``compress_labels``."""
+    runs = np.frombuffer(zlib.decompressobj().decompress(packed, 5 * height * width), np.uint8)
+    values, lengths = runs[: len(runs) // 5], runs[len(runs) // 5 :].view("<u4")
+    if lengths.sum() != height * width:
+        raise ValueError("a label map does not fill its image")
+    return np.ascontiguousarray(np.repeat(values, lengths).reshape(width, height).T)
+
+
 @dataclass
 class Dataset:
     kind: str
@@ -67,10 +76,8 @@ class Dataset:
 
     def labels(self, index: int) -> Labels:
         start, end = self.label_offsets[index : index + 2]
-        runs = np.frombuffer(zlib.decompress(self.label_bytes[start:end].tobytes()), np.uint8)
-        count, sample = len(runs) // 5, self.samples[index]
-        columns = np.repeat(runs[:count], runs[count:].view("<u4")).reshape(sample.width, sample.height)
-        return np.ascontiguousarray(columns.T)
+        sample = self.samples[index]
+        return expand_labels(self.label_bytes[start:end].tobytes(), sample.height, sample.width)
 
     def name_of(self, label: int) -> str:
         return self.classes[label - 1]

@@ -315,7 +315,7 @@ def read_labels(picture: Picture, colours: Mapping[int, int] | None = None) -> L
     return labels_in(mask, {value: value for value in range(IGNORE)}, colours or {}, "Number the classes from 1.")
 
 
-def box_mask(box: Sequence[float], shape: tuple[int, int], name: str) -> NDArray[np.bool_]:
+def box_edges(box: Sequence[float], shape: tuple[int, int], name: str) -> list[float]:
     """``box`` is left, top, right and bottom, in pixels of the upright image. It may overhang by a tenth."""
     size = np.array(shape[::-1] * 2)
     edges = np.array(box, float)
@@ -324,7 +324,4 @@ def box_mask(box: Sequence[float], shape: tuple[int, int], name: str) -> NDArray
             f"{','.join(f'{edge:g}' for edge in edges.ravel())} is no box in {name}, which is {shape[1]} x {shape[0]}. "
             "Write left,top,right,bottom in pixels."
         )
-    left, top, right, bottom = edges.clip(0, size).round().astype(int)
-    mask = np.zeros(shape, bool)
-    mask[min(top, shape[0] - 1) : max(bottom, 1), min(left, shape[1] - 1) : max(right, 1)] = True
-    return mask
+    return edges.clip(0, size).tolist()

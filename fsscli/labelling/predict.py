@@ -17,7 +17,8 @@ from fsscli.labelling.queries import find_queries
 from fsscli.labelling.written import REPLACED
 from fsscli.progress import Reporter
 from fsscli.segmenter.decision import Prediction
-from fsscli.segmenter.segmenter import Photo, Segmenter
+from fsscli.segmenter.photos import Photo
+from fsscli.segmenter.segmenter import Segmenter
 from fsscli.store.files import digest_of
 
 READERS = 2  # threads that decode ahead of the encoder

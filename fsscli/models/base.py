@@ -23,6 +23,7 @@ class Inputs:
     support: Features  # [B, K, ...]
     support_masks: Tensor  # [B, K, S, S] bool, stretched like the images
     text: Tensor | None = None  # [B, n, d] unit vectors; rows of zeros pad a class with fewer descriptions
+    support_unknown: Tensor | None = None  # like the masks: pixels that may or may not be background
 
 
 @dataclass
@@ -88,6 +89,10 @@ class Architecture(nn.Module):
     def learns_from(self, mask: NDArray[np.bool_]) -> bool:
         """Whether a support with this mask tells it anything."""
         return bool(mask.any())
+
+    def named_area(self, query: Features, text: Tensor) -> Tensor | None:
+        """Log-odds [B, h, w] that a cell shows what ``text`` describes, if it can tell that with no support."""
+        return None
 
     def tests_absence(self) -> bool:
         """Whether it has learnt to give ``Output.presence``."""

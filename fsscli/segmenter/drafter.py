@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from PIL import Image
 
 from fsscli.formats.images import Picture
 from fsscli.formats.masks import Labels
 from fsscli.segmenter.draft import Draft, Predicted
 from fsscli.segmenter.draft_alike import Looks
 from fsscli.segmenter.draft_sam import ClickModel, Embedding
+from fsscli.segmenter.photos import Photo
 
 if TYPE_CHECKING:
-    from fsscli.segmenter.segmenter import Photo, Segmenter
+    from fsscli.segmenter.segmenter import Segmenter
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Scene:
     """An image, encoded for drafts. It stays valid when the examples change."""
 
     picture: Picture
-    photo: "Photo"
+    photo: Photo
     embedding: Embedding
     looks: Looks
 
@@ -62,19 +62,10 @@ class Drafter:
         return Draft(self, scene, names, self._predicted(scene), labels, start)
 
     def _predicted(self, scene: Scene) -> Predicted:
-        if not any(group.examples for group in self._segmenter._supports.classes):
+        segmenter = self._segmenter
+        if not segmenter.has_examples or not (segmenter.relearns or segmenter.is_prepared):
             return Predicted([], np.ones((1, 1, 1), np.float32))
-        found = self._segmenter.predict_photos([scene.photo])[0]
-        height, width = found.certainty.shape
-        labels = np.asarray(Image.fromarray(found.labels).resize((width, height), Image.Resampling.NEAREST))
-        sure = found.certainty.clip(0.501, 0.999)
-        chances = [np.where(labels == label, sure, 1 - sure) for label in range(len(found.classes) + 1)]
-        return Predicted(found.classes, np.stack(chances))
+        return Predicted(segmenter.classes, segmenter.chances(scene.photo).cpu().numpy())
 
     def learn(self, draft: Draft, key: str | None) -> None:
-        labels = draft.labels
-        for label, name in enumerate(draft.classes, 1):
-            if (labels == label).any():
-                self._segmenter.add_example(draft.scene.picture, labels == label, name=name)
-        if not labels.any():
-            self._segmenter.add_negative(draft.scene.picture)
+        self._segmenter.add_labels(draft.scene.picture, draft.labels, draft.classes, key=key)

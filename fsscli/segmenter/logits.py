@@ -29,6 +29,7 @@ def model_inputs(
     supports: Sequence[Features],
     masks: Tensor,
     text: Tensor | None,
+    unknown: Tensor | None = None,
 ) -> Inputs:
     """``masks`` is [B, K, S, S], and ``supports`` lists each episode's K in turn. With B = 1, all queries share them.
 
@@ -40,5 +41,9 @@ def model_inputs(
 
     support = {name: for_each_query(values) for name, values in _stacked(supports, model, masks.shape[1]).items()}
     return Inputs(
-        _stacked(queries, model), support, for_each_query(masks), None if text is None else for_each_query(text)
+        _stacked(queries, model),
+        support,
+        for_each_query(masks),
+        None if text is None else for_each_query(text),
+        None if unknown is None else for_each_query(unknown),
     )

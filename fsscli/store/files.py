@@ -20,7 +20,17 @@ from safetensors.numpy import save
 from fsscli.errors import FssError
 from fsscli.progress import Reporter
 
-VERSIONS = {"index": 1, "bank": 1, "cache": 1, "run": 1, "checkpoint": 1, "result": 1, "predictions": 2}
+VERSIONS = {
+    "index": 1,
+    "bank": 1,
+    "cache": 1,
+    "run": 1,
+    "checkpoint": 1,
+    "result": 1,
+    "predictions": 2,
+    "features": 1,
+    "taught": 1,
+}
 PARTIAL = ".partial"
 LEFTOVERS = f".*.{'[0-9a-f]' * 8}{PARTIAL}"  # our own temporary names, and nobody else's
 

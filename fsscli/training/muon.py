@@ -23,18 +23,25 @@ def orthogonalise(matrix: Tensor) -> Tensor:
     return x.T if tall else x
 
 
+def _is_matrix(weight: Tensor) -> bool:
+    return weight.ndim == 2 and min(weight.shape) >= SMALLEST_SIDE
+
+
 class Muon(torch.optim.AdamW):
+    """A group's ``orthogonal`` says whether its parameters count as matrices. Without it, their shapes do."""
+
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             for weight in group["params"]:
-                if weight.grad is None or weight.ndim != 2 or min(weight.shape) < SMALLEST_SIDE:
+                if weight.grad is None or not group.get("orthogonal", _is_matrix(weight)):
                     continue
                 state = self.state[weight]
                 if not state:
                     state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))  # AdamW expects a step
                 ahead = weight.grad.lerp(state["momentum"].lerp_(weight.grad, 1 - MOMENTUM), MOMENTUM)
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.sub_(orthogonalise(ahead), alpha=group["lr"] * GAIN * max(weight.shape) ** 0.5)
+                matrix = orthogonalise(ahead.flatten(1))
+                weight.sub_(matrix.reshape(weight.shape), alpha=group["lr"] * GAIN * max(matrix.shape) ** 0.5)
                 weight.grad = None  # so that AdamW passes over it
         return super().step(closure)

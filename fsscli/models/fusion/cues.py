@@ -13,13 +13,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fsscli.models.encoders.base import Features
-from fsscli.models.fusion.analysis import MARGIN_SHARPNESS, on_grid
+from fsscli.models.fusion.analysis import MARGIN_SHARPNESS, WORD_SHARPNESS, on_grid
 from fsscli.models.mtgnet import priors
 from fsscli.models.ops import foreground, masked_mean, min_max
 
 TAU = 0.73
 RIDGE = 4.0
 MATCH_SHARPNESS = 15
+SYNONYM_COSINE = 0.92
 
 
 class TextCues(NamedTuple):
@@ -75,7 +76,8 @@ class MaskedSupports:
     """A support with an empty mask counts only as background."""
 
     features: Features  # [B, K, ...]
-    shares: Tensor  # [B, K, N]
+    shares: Tensor  # [B, K, N]: of each cell, the object's
+    unknown: Tensor | float = 0.0  # the same, of what is neither object nor background
 
     @cached_property
     def shown(self) -> Tensor:
@@ -86,7 +88,7 @@ class MaskedSupports:
         return masked_mean(masked_mean(values, self.shares), self.shown)
 
     def outside(self, values: Tensor) -> Tensor:
-        return masked_mean(values, 1 - self.shares).mean(1)
+        return masked_mean(values, (1 - self.shares - self.unknown).clamp_min(0)).mean(1)
 
 
 def _dot(tokens: Tensor, vectors: Tensor) -> Tensor:
@@ -123,6 +125,14 @@ def text_cues(query: Features, supports: MaskedSupports, text: Tensor) -> TextCu
         text_stretched=min_max(cosines.sum(1)),
         text_fit=supports.inside((shown - supports.features["rivals"][:, :, 1])[..., None]),
     )
+
+
+def name_margin(query: Features, text: Tensor, vocabulary: Tensor) -> Tensor:
+    """[B, N]: the descriptions against those words of the vocabulary that mean something else."""
+    meaning = F.normalize(text.sum(1), dim=-1)
+    synonyms = meaning @ F.normalize(vocabulary, dim=-1).T > SYNONYM_COSINE
+    rivals = (query["pooled"] @ vocabulary.T).masked_fill(synonyms[:, None], -1)
+    return (_dot(query["pooled"], meaning) - rivals.amax(-1)) * WORD_SHARPNESS
 
 
 def word_cues(query: Features, supports: MaskedSupports, scenery: int) -> WordCues:
@@ -163,11 +173,13 @@ def prototype_cues(query: Features, supports: MaskedSupports) -> PrototypeCues:
 def match_cues(query: Features, supports: MaskedSupports) -> MatchCues:
     """Cell against cell: the best cosines with object and background, and the labels of the nearest cells."""
     tokens, inside, outside, votes = query["tokens"].flatten(1, 2), [], [], []
-    for theirs, shares in zip(supports.features["tokens"].unbind(1), supports.shares.unbind(1), strict=True):
+    known = torch.ones_like(supports.shares) - supports.unknown
+    for shot, theirs in enumerate(supports.features["tokens"].unbind(1)):
+        shares, counted = supports.shares[:, shot], known[:, shot]
         cosines = theirs.flatten(1, 2) @ tokens.mT  # one shot at a time, so that memory does not grow with K
         inside.append((cosines - 2.0 * ~foreground(shares)[..., None]).amax(1))
-        outside.append((cosines - 2.0 * (shares > 0.1)[..., None]).amax(1))
-        votes.append(torch.stack([shares, torch.ones_like(shares)], 1) @ cosines.mul_(MATCH_SHARPNESS).exp_())
+        outside.append((cosines - 2.0 * (shares + (1 - counted) > 0.1)[..., None]).amax(1))
+        votes.append(torch.stack([shares, counted], 1) @ cosines.mul_(MATCH_SHARPNESS).exp_())
     best, total = torch.stack(inside, 1), torch.stack(votes).sum(0)
     match = masked_mean(best, supports.shown)
     return MatchCues(

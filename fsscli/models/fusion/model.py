@@ -15,7 +15,16 @@ from fsscli.models.chance import Dropout, uniform
 from fsscli.models.encoders.base import Features
 from fsscli.models.encoders.dino import block_names
 from fsscli.models.fusion.analysis import QUERY_ONLY, Compact, Moments, Whitening, analyse
-from fsscli.models.fusion.cues import GROUPS, CueGroup, MaskedSupports, match_cues, prototype_cues, text_cues, word_cues
+from fsscli.models.fusion.cues import (
+    GROUPS,
+    CueGroup,
+    MaskedSupports,
+    match_cues,
+    name_margin,
+    prototype_cues,
+    text_cues,
+    word_cues,
+)
 from fsscli.models.fusion.head import Presence, Round, Upsampler
 from fsscli.models.ops import coverage
 
@@ -112,13 +121,17 @@ class Fusion(Architecture):
     def learns_from(self, mask: NDArray[np.bool_]) -> bool:
         return True  # an empty mask shows background
 
+    def named_area(self, query: Features, text: Tensor) -> Tensor:
+        return name_margin(query, text, self.words()).unflatten(1, query["tokens"].shape[1:3])
+
     def tests_absence(self) -> bool:
         return self.absent > 0
 
     def _cues(self, inputs: Inputs, text: Tensor | None) -> dict[str, CueGroup]:
         """By group. That of the text is left out if there is none."""
-        query = inputs.query
-        supports = MaskedSupports(inputs.support, coverage(inputs.support_masks, query["tokens"].shape[1:3]).flatten(2))
+        query, grid = inputs.query, inputs.query["tokens"].shape[1:3]
+        unknown = 0.0 if inputs.support_unknown is None else coverage(inputs.support_unknown, grid).flatten(2)
+        supports = MaskedSupports(inputs.support, coverage(inputs.support_masks, grid).flatten(2), unknown)
         found: dict[str, CueGroup] = {}
         if "text" in self.cue_widths and text is not None:
             found["text"] = text_cues(query, supports, text)

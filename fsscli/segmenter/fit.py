@@ -1,0 +1,73 @@
+"""What was fitted to the examples, applied to an image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fsscli.models.fitted.blend import Blend, first_evidence, second_evidence
+from fsscli.models.fitted.cells import Basis, cell_features, own_tokens
+from fsscli.models.fitted.detail import DetailNet, pixel_features
+from fsscli.models.fitted.maps import CELL_PIXELS, resized
+from fsscli.models.fitted.ridge import Ridge
+from fsscli.segmenter.encoders import Codes, Encoders
+from fsscli.segmenter.photos import Photo
+from fsscli.segmenter.tiles import tiled_tokens
+
+
+def refined(logs: Tensor, labels: Sequence[int], logits: Tensor) -> Tensor:
+    """Log-chances in which ``labels`` share what they had together as ``logits`` say. The others keep theirs."""
+    if len(labels) == len(logs):
+        return logits.log_softmax(0)[torch.tensor(labels).argsort()]
+    logs = resized(logs, logits.shape[1:]).clone()
+    logs[list(labels)] = logits.log_softmax(0) + logs[list(labels)].logsumexp(0)
+    return logs
+
+
+def detail_pixels(photo: Photo, cells: Tensor) -> Tensor:
+    """uint8 [3, H, W], to go with these cells."""
+    pixels = photo.stretched(cells.shape[0] * CELL_PIXELS, cells.shape[1] * CELL_PIXELS)
+    return torch.from_numpy(pixels).to(cells.device).permute(2, 0, 1)
+
+
+@dataclass(frozen=True)
+class Lens:
+    """How an image becomes cells."""
+
+    whole: Basis
+    level: int = 1  # tiles along its longer side
+    tiled: Basis | None = None
+
+    def cells(self, encoders: Encoders, photo: Photo, codes: Codes) -> Tensor:
+        fine = whole = self.whole.project(encoders.tokens(codes["dino"]))
+        if self.tiled is not None:
+            fine = self.tiled.project(tiled_tokens(encoders, photo, self.level, len(whole)))
+        return cell_features(fine, whole)
+
+
+@dataclass(frozen=True)
+class Fit:
+    lens: Lens
+    ridge: Ridge
+    first: Blend
+    second: Blend
+    net: DetailNet | None
+    detailed: tuple[int, ...]  # the labels that ``net`` knows, in its order, with 0 first
+
+    def coarse(self, ridge_maps: Tensor, head: Tensor, cells: Tensor, pixels: Tensor) -> Tensor:
+        logits = self.first.logits(first_evidence(ridge_maps, head))
+        return self.second.logits(second_evidence(logits, cells, pixels)).log_softmax(0)
+
+    def fine(self, coarse: Tensor, cells: Tensor, pixels: Tensor) -> Tensor:
+        if self.net is None:
+            return coarse
+        embedded = self.net.embed(own_tokens(cells)[None])
+        logits = self.net(pixel_features(pixels)[None], embedded, coarse[None, list(self.detailed)])[0]
+        return refined(coarse, self.detailed, logits.contiguous())
+
+    def log_chances(self, encoders: Encoders, photo: Photo, codes: Codes, head: Tensor) -> Tensor:
+        """[L, H, W], given the trained head's."""
+        cells = self.lens.cells(encoders, photo, codes)
+        pixels = detail_pixels(photo, cells)
+        return self.fine(self.coarse(self.ridge.maps(cells), head, cells, pixels), cells, pixels)

@@ -1,0 +1,43 @@
+"""How good masks will be: a class's expected IoU, and one image's place in a review."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fsscli.config.settings import IGNORE
+from fsscli.models.fitted.maps import resized_labels
+
+LEAST_EXAMPLES = 2  # with exact masks; with fewer, none can be left out
+
+
+def pooled_iou(pairs: Iterable[tuple[Tensor, Tensor, Sequence[int]]], count: int) -> Tensor:
+    """For each label, over pairs of found and true labels, each with the labels that its truth speaks of."""
+    shared, united = torch.zeros(2, count)
+    for found, truth, spoken_of in pairs:
+        truth = resized_labels(truth.cpu(), found.shape)
+        known = truth != IGNORE
+        table = torch.bincount(truth[known].long() * count + found.cpu()[known], minlength=count**2).view(count, count)
+        labels = list(spoken_of)
+        shared[labels] += (table.diagonal() / found.numel())[labels]
+        united[labels] += ((table.sum(0) + table.sum(1) - table.diagonal()) / found.numel())[labels]
+    return shared / united.clamp_min(1e-9)
+
+
+def confidence(logs: Tensor, usual_shares: Sequence[float], strangeness: float) -> float:
+    """The IoU that the chances expect of their own decision, less for what is unusual about the image.
+
+    ``usual_shares`` says for each class which share of the examples shows it.
+    """
+    chances = logs.exp().flatten(1)
+    best, labels = chances.max(0)
+    areas = torch.bincount(labels, minlength=len(logs))[1:]
+    right = torch.bincount(labels, best, minlength=len(logs))[1:]
+    expected = (right / (areas + chances[1:].sum(1) - right).clamp_min(1)).tolist()
+    missed = (1 - chances[1:].amax(1)).tolist()
+    scores, weights = [], []
+    for area, iou, sure, usual in zip(areas.tolist(), expected, missed, usual_shares, strict=True):
+        scores.append(iou if area else sure * (1 - usual / 2))
+        weights.append(1 if area else max(usual, 1 - sure, 0.01))
+    return float(np.average(scores, weights=weights)) * (1 - strangeness)

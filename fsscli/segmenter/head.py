@@ -1,0 +1,89 @@
+"""The trained head, asked about one class at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fsscli.config.settings import IGNORE
+from fsscli.formats.masks import Labels
+from fsscli.models.base import Architecture
+from fsscli.models.encoders.base import Features
+from fsscli.models.fitted.maps import blurred, resized
+from fsscli.segmenter.logits import model_inputs
+
+ABSENT = -20.0  # the logit of a class that is not there
+VOTE_REACH = 1 / 80  # of a map's side: how far around a place the classes' claims to it are heard
+# Of ``Architecture.named_area``: some cells must pass the first for a name to be found, and the second seeds its mask.
+NAME_FOUND, NAME_SEED, NAME_CELLS = 1.0, 0.0, 3
+
+
+class Support(NamedTuple):
+    image: Features
+    mask: Labels  # at the head's size: 1 on the class, 0 off it, and IGNORE where it is unknown
+
+
+class Answer(NamedTuple):
+    logits: Tensor  # [h, w]
+    presence: float | None  # the chance that the image shows the class, if the head can tell
+
+
+@dataclass(frozen=True)
+class Head:
+    model: Architecture
+    side: int  # of its masks
+    least_presence: float
+
+    def ask(self, query: Features, supports: Sequence[Support], text: Tensor | None) -> Answer | None:
+        """None if nothing shows or names the class."""
+        if not any((support.mask == 1).any() for support in supports):
+            return None
+        used = [support for support in supports if self.model.learns_from(support.mask == 1)]
+        device = next(iter(query.values())).device
+        masks = torch.from_numpy(np.stack([support.mask for support in used]))[None].to(device)
+        images, texts = [support.image for support in used], None if text is None else text[None]
+        output = self.model(model_inputs(self.model, [query], images, masks == 1, texts, masks == IGNORE))
+        logits = output.logits.float()
+        if self.model.align_corners:  # all later steps take cells to tile the image
+            logits = self.model.resize(logits, (self.side, self.side))
+        tested = self.model.tests_absence() and output.presence is not None
+        return Answer(logits[0], float(output.presence.sigmoid()) if tested and output.presence is not None else None)
+
+    def ask_by_name(self, query: Features, text: Tensor) -> Answer | None:
+        """The query is its own support, where the name fits it best. None if the model cannot tell where that is."""
+        margins = self.model.named_area({name: values[None] for name, values in query.items()}, text[None])
+        if margins is None:
+            return None
+        best = float(margins.flatten().topk(NAME_CELLS).values[-1])
+        seed = resized(margins, (self.side, self.side))[0] > min(NAME_SEED, best - 1)
+        answer = self.ask(query, [Support(query, seed.to(torch.uint8).cpu().numpy())], text)
+        return answer and Answer(answer.logits, float(torch.tensor(2 * (best - NAME_FOUND)).sigmoid()))
+
+    def log_chances(self, answers: Sequence[Answer | None], absence: bool, doubting: bool = False) -> Tensor | None:
+        """[1 + classes, h, w]: object against background first, and then which class. None without any answer.
+
+        With ``absence``, a class that is probably not there gets nothing or, when ``doubting``, only less.
+        """
+        first = next((answer for answer in answers if answer), None)
+        if first is None:
+            return None
+        logits = first.logits.new_full((len(answers), *first.logits.shape), ABSENT)
+        claims = logits.clone()
+        for row, answer in enumerate(answers):
+            if answer is None:
+                continue
+            presence = answer.presence if absence and answer.presence is not None else 1.0
+            if doubting or presence > self.least_presence:
+                logits[row] = answer.logits
+                claims[row] = F.logsigmoid(answer.logits) + np.log(max(presence, 1e-9))
+        if doubting:
+            background = (1 - claims.amax(0, keepdim=True).exp()).clamp_min(1e-5).log()
+            return torch.cat([background, claims]).log_softmax(0)
+        # A losing class often reaches a little further than the winner. Its neighbours outvote that rim.
+        votes = blurred((2 * claims).exp(), VOTE_REACH * logits.shape[-1]).clamp_min(1e-30).log()
+        strongest = logits.amax(0, keepdim=True)
+        return torch.cat([F.logsigmoid(-strongest), F.logsigmoid(strongest) + votes.log_softmax(0)])

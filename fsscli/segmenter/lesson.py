@@ -1,0 +1,188 @@
+"""All that was learnt from one state of the examples, and the second step of inference: an image's log-chances."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import median
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fsscli.data.examples import NEGATIVES
+from fsscli.models.encoders.base import Features
+from fsscli.models.fitted.maps import resized
+from fsscli.progress import Reporter
+from fsscli.segmenter.decision import likeliest, speck_shares
+from fsscli.segmenter.encoders import Codes
+from fsscli.segmenter.examples import Category
+from fsscli.segmenter.fit import Fit, refined
+from fsscli.segmenter.fitting import MOST_TESTED, Fitted, Fitting, spread_over_classes
+from fsscli.segmenter.forecast import LEAST_EXAMPLES, pooled_iou
+from fsscli.segmenter.head import ABSENT, Answer, Support
+from fsscli.segmenter.likeness import Likeness
+from fsscli.segmenter.photos import Photo
+from fsscli.segmenter.study import Studied, Study
+
+LEFT_OUT_SUPPORTS = 6  # of a class, that the head is shown when it is asked about another example
+MOST_COMPARED = 32  # examples that an image's likeness is measured against
+CAUTION = 12  # taken off the classes' logits in a wholly strange image
+
+
+class Judgement(NamedTuple):
+    logs: Tensor  # log-chances [1 + classes, h, w]
+    presence: dict[int, float]  # by label, where the head tells
+    trust: float  # the fit's weight in them
+    strangeness: float
+
+
+@dataclass(frozen=True)
+class Taught:
+    """What a taught file adds to its examples. Its fit is numbered like the lesson's classes."""
+
+    fit: Fit | None
+    expected: Mapping[Category, float | None] | None  # None once the examples have changed
+
+
+class Lesson:
+    """Labels 1..N are ``categories``: the ``shown`` ones that have examples, and then those with only a name.
+
+    Any thread may use it.
+    """
+
+    def __init__(
+        self,
+        categories: Sequence[Category],
+        shown: int,
+        examples: Sequence[Studied],
+        texts: Mapping[int, Tensor],
+        study: Study,
+        fits: bool,
+        taught: Taught | None = None,
+    ) -> None:
+        self.categories, self.examples, self.texts, self.study = categories, examples, texts, study
+        self._taught, self._fitting = taught, threading.Lock()
+        self._fitted: Fitted | None = None
+        self.shown = shown
+        self._supports = {label: self._supports_of(label) for label in range(1, self.shown + 1)}
+        self._likeness, encoders = None, study.encoders
+        if fits and self.shown and encoders.fitted_blocks:
+            compared = spread_over_classes(examples, MOST_COMPARED)
+            self._likeness = Likeness(encoders.tokens(example.codes["dino"]) for example in compared)
+        self.specks = speck_shares([example.labels for example in examples], 1 + len(categories))
+        self.usual_shares = [
+            sum(label in example.shown for example in examples) / max(len(examples), 1)
+            for label in range(1, len(categories) + 1)
+        ]
+
+    @property
+    def can_fit(self) -> bool:
+        return self._likeness is not None
+
+    @property
+    def expects_to_fit(self) -> bool:
+        """False for examples so unlike each other that the next image will probably be unlike them too."""
+        return self._likeness is not None and median([own.trust for own in self._likeness.apart] or [1]) > 0
+
+    def fitted(self, reporter: Reporter) -> Fitted:
+        """It is made on first use."""
+        with self._fitting:
+            if self._fitted is None:
+                taught = self._taught
+                if taught and taught.fit and taught.expected is not None:
+                    self._fitted = Fitted(taught.fit, {}, {})
+                else:
+                    fitting = Fitting(self.examples, 1 + self.shown, self.study.encoders, self._ask_about, reporter)
+                    self._fitted = fitting.run(taught.fit if taught else None)
+            return self._fitted
+
+    def answers(self, query: Features, labels: Sequence[int] | None = None) -> list[Answer | None]:
+        """The head's, for each class. Those not among ``labels`` get none."""
+        head, found = self.study.head, list[Answer | None]()
+        for label in range(1, len(self.categories) + 1):
+            if labels is not None and label not in labels:
+                found.append(None)
+            elif label <= self.shown:
+                found.append(head.ask(query, list(self._supports[label].values()), self.texts.get(label)))
+            else:
+                found.append(head.ask_by_name(query, self.texts[label]))
+        return found
+
+    def judge(self, photo: Photo, codes: Codes, absence: bool, reporter: Reporter) -> Judgement:
+        head, encoders = self.study.head, self.study.encoders
+        answers = self.answers(self.study.query(codes))
+        presence = {label: a.presence for label, a in enumerate(answers, 1) if a and a.presence is not None}
+        logs = head.log_chances(answers, absence)
+        assert logs is not None
+        if self._likeness is None:
+            return Judgement(logs, presence, 0, 0)
+        distance = self._likeness.distance(encoders.tokens(codes["dino"]))
+        trust, strangeness = distance.trust, self._likeness.strangeness(distance)
+        if trust > 0:
+            doubted = head.log_chances(answers[: self.shown], absence, doubting=True)
+            assert doubted is not None
+            fitted = self.fitted(reporter).fit.log_chances(encoders, photo, codes, doubted)
+            logs = _mixed(refined(logs, range(1 + self.shown), fitted), logs, trust)
+        if strangeness > 0 and absence and self.expects_to_fit and len(self.examples) > 1:
+            logs = torch.cat([logs[:1], logs[1:].clamp_max(0) - CAUTION * strangeness]).clamp_min(ABSENT)
+            logs = torch.cat([logs[:1].clamp_min(-CAUTION / 2), logs[1:]]).log_softmax(0)
+        return Judgement(logs, presence, trust, strangeness)
+
+    def expected_iou(self, reporter: Reporter) -> Mapping[Category, float | None]:
+        """In percent, from examples left out in turn. None where there are too few."""
+        if self._taught and self._taught.expected is not None:
+            return self._taught.expected
+        found: dict[Studied, Sequence[Tensor]] = dict(self.fitted(reporter).unseen) if self.expects_to_fit else {}
+        found = {example: labels for example, labels in (found or self._left_out).items() if example.exact}
+        stages = zip(*found.values(), strict=True)
+        truths = [(torch.from_numpy(example.labels), sorted(example.spoken_of)) for example in found]
+        scores = [
+            pooled_iou(((own, *truth) for own, truth in zip(stage, truths, strict=True)), 1 + len(self.categories))
+            for stage in stages
+        ]
+        return {
+            category: round(100 * float(torch.stack(scores)[:, label].mean()), 1)
+            if sum(label in example.shown for example in found) >= LEAST_EXAMPLES
+            else None
+            for label, category in enumerate(self.categories, 1)
+        }
+
+    @cached_property
+    def _left_out(self) -> dict[Studied, Sequence[Tensor]]:
+        """The head's labels for each example, from the others."""
+        pictured = [example for example in self.examples if isinstance(example.image, Photo) and example.exact]
+        size = (self.study.head.side,) * 2
+        return {
+            example: [torch.from_numpy(likeliest(self._ask_about(example, True, doubting=False), size))]
+            for example in (spread_over_classes(pictured, MOST_TESTED) if len(pictured) > 1 and self.shown else [])
+        }
+
+    def _supports_of(self, label: int) -> dict[Studied, Support]:
+        """The examples that show the class, the negatives, and a few others that are known not to."""
+        without = [e for e in self.examples if label in e.spoken_of and label not in e.shown and not e.negative]
+        without = sorted(without, key=lambda example: bool(example.shown))[:NEGATIVES]
+        return {
+            example: example.support_for(label)
+            for example in self.examples
+            if label in example.shown or example.negative or example in without
+        }
+
+    def _ask_about(self, example: Studied, leave_out: bool, doubting: bool = True) -> Tensor:
+        """The head's log-chances for an example's own image."""
+        head, query, answers = self.study.head, self.study.query(example.codes), []
+        for label, supports in self._supports.items():
+            others = [other for other in supports if other is not example or not leave_out]
+            showing = [other for other in others if label in other.shown][:LEFT_OUT_SUPPORTS]
+            without = [other for other in others if label not in other.shown][:NEGATIVES]
+            answers.append(head.ask(query, [supports[other] for other in showing + without], self.texts.get(label)))
+        logs = head.log_chances(answers, absence=True, doubting=doubting)
+        nothing = F.pad(torch.full((self.shown, 1, 1), ABSENT, device=self.study.encoders.device), (0, 0, 0, 0, 1, 0))
+        return nothing if logs is None else logs
+
+
+def _mixed(fitted: Tensor, head: Tensor, trust: float) -> Tensor:
+    if trust == 1:
+        return fitted
+    return torch.lerp(resized(head, fitted.shape[1:]).exp(), fitted.exp(), trust).clamp_min(1e-9).log()
