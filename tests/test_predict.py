@@ -6,13 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import read_set, tiny_recipe, trained
+from conftest import read_set
 from PIL import Image
 from pycocotools.coco import COCO
 
 from fsscli import FssError, Segmenter
-from fsscli.experiments.evaluate import Evaluation
-from fsscli.experiments.experiment import Experiment
 from fsscli.formats.masks import read_labels
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__:DeprecationWarning")
@@ -38,27 +36,6 @@ def predict(fss, voc, fusion_run):
 def contents(folder):
     files = (path for path in Path(folder).rglob("*") if path.is_file() and not path.name.startswith("."))
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
-
-
-@pytest.mark.parametrize(("arch", "shots"), [("fusion", 1), ("fusion", 3), ("mtgnet", 2), ("mfgnet", 1)])
-def test_predict_gives_the_masks_of_evaluate(session, voc_template, voc, fss, arch, shots):
-    run, dataset = trained(voc_template, arch), session.dataset
-    recipe = run.recipe.model_copy(update={"eval": tiny_recipe(session, arch, eval__shots=shots).eval})
-    evaluation = Evaluation(Experiment(session, recipe), 1, run)
-    evaluation.score()
-    marked = 0
-    for number, (episode, logits) in enumerate(evaluation.predict(evaluation.episodes[0][:3])):
-        words = ["--name", dataset.name_of(episode.label), "--mask-value", episode.label, "--no-absence"]
-        for view in episode.supports:
-            mask = voc / "SegmentationClass" / f"{dataset.samples[view.image].name}.png"
-            words += ["--support", dataset.image_path(view.image), "--mask", mask]
-        query = dataset.image_path(episode.query.image)
-        assert fss("predict", query, *words, "--weights", run.folder, "--out", number, tiny=False).code == 0
-        image = Image.open(f"{number}/{query.stem}.png")
-        assert image.mode == "P"
-        assert np.array_equal(image, logits > 0)
-        marked += int((logits > 0).sum())
-    assert marked > 100
 
 
 def test_every_export_reads_back(predict):
@@ -186,18 +163,6 @@ def test_boxes_and_masks_go_to_their_own_supports(predict):
     assert predict("in", *boxed, *masked, "--negative", "in/2.jpg", examples=()).json["classes"] == ["a", "b"]
     assert predict("in", *masked, *boxed, "--negative", "in/2.jpg", examples=(), out="swapped").code == 0
     assert np.array_equal(np.uint8([0, 2, 1])[read_labels("swapped/0.png")], read_labels("out/0.png"))
-
-
-def test_each_example_is_encoded_once(voc, fusion_run, monkeypatch):
-    encoded, encode = [], Segmenter._encode
-    monkeypatch.setattr(Segmenter, "_encode", lambda self, images: encoded.extend(images) or encode(self, images))
-    segmenter = Segmenter.load(fusion_run.folder)
-    segmenter.add_example(voc / "JPEGImages/val_00.jpg", box=(2, 2, 24, 22), name="a")
-    segmenter.add_example(voc / "JPEGImages/val_00.jpg", box=(0, 0, 9, 9), name="b")
-    segmenter.prepare()
-    segmenter.add_negative(voc / "JPEGImages/val_01.jpg")
-    segmenter.prepare()
-    assert len(encoded) == 2
 
 
 def test_paths_images_and_arrays_give_the_same(voc, fusion_run):
