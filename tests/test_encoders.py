@@ -104,6 +104,13 @@ def test_low_precision_stays_close_and_batches_match_single_images(dtype, quick_
 
 
 @needs_int8
+def test_an_images_place_in_its_batch_changes_no_bit_of_its_features():
+    encoder, images = Clip(ClipSettings(**TINY | {"size": 64})).image_encoder(CPU), noise(64)
+    second, first = encoder(images), encoder(images.flip(0))
+    assert [name for name in first if not torch.equal(first[name][0], second[name][1])] == []
+
+
+@needs_int8
 @pytest.mark.parametrize("shape", [(1, 33, 8), (5, 64, 192), (197, 768, 2304), (901, 3072, 768)])
 def test_8_bit_products_are_exact_for_the_largest_inputs(shape):
     tokens, width, rows = shape

@@ -64,7 +64,8 @@ class ClipImageEncoder:
                 mid = F.layer_norm(x[:, 1:], x.shape[-1:])
         dense = self.norm_out(x[:, 1:] @ self.rotation.T) @ self.to_text
         grid = (self.grid, self.grid)
-        parts = weights.split(hardware(weights.device).images_at_once(len(weights)))
+        # Copies, because a product's last bits depend on how its matrix is aligned in memory.
+        parts = [part.clone() for part in weights.split(hardware(weights.device).images_at_once(len(weights)))]
         return {
             "dense": F.normalize(dense, dim=-1).unflatten(1, grid),
             "mid": mid.unflatten(1, grid),
