@@ -113,12 +113,13 @@ def _loosened(cues: list[Cue], logits: Field) -> Field:
     """Two clicks in a row just outside a large piece say that all its outline is too tight. It moves out a cell."""
     if len(cues) < 2 or not all(cue.kind == "click" and cue.inside for cue in cues[-2:]):
         return logits
-    piece = touching(logits > 0, cues[-1].marked)
+    piece = ndimage.binary_fill_holes(touching(logits > 0, cues[-1].marked))
     thickness = depths(piece).max()
     gaps = [-cue.depths[cue.cells_on(cue.depths.shape)][0] for cue in cues[-2:]]
     if thickness < LARGE or max(gaps) > thickness / 2:
         return logits
-    return np.where(ndimage.maximum_filter(piece, 5), ndimage.grey_dilation(logits, footprint=CROSS), logits)
+    rim = ndimage.maximum_filter(piece, 5) & ~ndimage.minimum_filter(piece, 3)
+    return np.where(rim, ndimage.grey_dilation(logits, footprint=CROSS), logits)
 
 
 def _boxed(evidence: Evidence, cue: Cue, logits: Field) -> Field:
