@@ -264,12 +264,27 @@ def test_accepted_drafts_teach_and_their_records_outlive_the_examples(segmenter)
     assert segmenter.classes == []
     draft.accept()
     assert segmenter.classes == ["red", "blue"]
+    draft.click(*BLUE[1])
+    draft.accept()
+    draft.undo()
+    (example,) = segmenter.examples
+    assert example.labels[BLUE[1][::-1]] == 2
     taught = segmenter.draft(picture())
+    assert overlap(taught.labels == 1, discs(RED)) > 0.7
     for old, log in ((draft, records), (taught, []), (segmenter.draft(picture(), draft.labels), [])):
         again = segmenter.drafter.open(picture(), classes=["blue", "red"], start=json.loads(json.dumps(old.start)))
         for record in log:
             again.apply(record)
         assert np.array_equal(again.labels, np.array([0, 2, 1])[old.labels])
+
+
+def test_records_of_version_1_replay(untaught):
+    stored = json.loads((RUN.parents[1] / "draft-1.json").read_text())
+    draft = untaught[0].drafter.open(untaught[1], start=stored["start"])
+    for record in stored["records"]:
+        draft.apply(record)
+    assert draft.classes == ["red", "blue"]
+    assert np.bincount(draft.labels.ravel()).tolist() == stored["pixels"]
 
 
 @pytest.mark.parametrize(

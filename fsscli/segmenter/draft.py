@@ -1,7 +1,7 @@
 """One image's mask while a user works on it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -80,7 +80,7 @@ class Draft:
         start: Mapping[str, Any] | None,
     ) -> None:
         self.scene, self.shape, self.classes = scene, scene.photo.shape, list(classes)
-        self._drafter = drafter
+        self._drafter, self._key = drafter, object()
         self._steps: list[Step] = []
         self._undone: list[Step] = []
         scale = min(1, math.sqrt(CELLS / math.prod(self.shape)))
@@ -88,8 +88,8 @@ class Draft:
         known, names = numbering(self.classes), map(class_key, predicted.classes)
         own = {place: known[name] for place, name in enumerate(names, 1) if name in known}
         scores = np.log(predicted.chances.clip(1e-5))
-        leads = margins(scores).clip(-SURE, SURE) if own else scores
-        self._predicted = {label: resized(leads[place], self._grid) for place, label in own.items()}
+        leads = margins(np.stack([resized(score, self._grid) for score in scores])) if own else scores
+        self._predicted = {label: leads[place].clip(-SURE, SURE) for place, label in own.items()}
         self._given: Labels | None = None
         self._first: list[Patch] = []
         if labels is not None and start is not None:
@@ -166,9 +166,9 @@ class Draft:
         self._undone.clear()
         return dict(step.record)
 
-    def accept(self, key: str | None = None) -> None:
-        """Make the mask an example. It replaces an earlier example with the same ``key``."""
-        self._drafter.learn(self, key)
+    def accept(self, key: Hashable | None = None) -> None:
+        """Make the mask an example. It replaces the example under ``key``, or else what this draft last gave."""
+        self._drafter.learn(self, self._key if key is None else key)
 
     @property
     def can_undo(self) -> bool:

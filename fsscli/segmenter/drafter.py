@@ -1,7 +1,7 @@
 """Opens drafts and takes them back. It is all that a draft knows of the Segmenter."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -42,8 +42,8 @@ class Drafter:
     def encode(self, image: Picture) -> Scene:
         """The slow part of opening a draft. Any thread may call it at any time."""
         photo = self._segmenter.read(image)
-        embedding = self.load().encode(photo.image)
-        return Scene(image, photo, embedding, Looks(embedding, None))
+        embedding, tokens = self.load().encode(photo.image), self._segmenter.tokens(photo)
+        return Scene(image, photo, embedding, Looks(embedding, None if tokens is None else tokens[:, :, -1]))
 
     def open(
         self,
@@ -65,7 +65,10 @@ class Drafter:
         segmenter = self._segmenter
         if not segmenter.has_examples or not (segmenter.relearns or segmenter.is_prepared):
             return Predicted([], np.ones((1, 1, 1), np.float32))
-        return Predicted(segmenter.classes, segmenter.chances(scene.photo).cpu().numpy())
+        while True:
+            classes, chances = segmenter.classes, segmenter.chances(scene.photo)
+            if classes == segmenter.classes:  # another thread may have changed them meanwhile
+                return Predicted(classes, chances.cpu().numpy())
 
-    def learn(self, draft: Draft, key: str | None) -> None:
+    def learn(self, draft: Draft, key: Hashable) -> None:
         self._segmenter.add_labels(draft.scene.picture, draft.labels, draft.classes, key=key)
