@@ -116,11 +116,14 @@ def test_nothing_follows_unlike_objects_or_a_hint_that_forbids_it(segmenter, sec
 
 def test_like_objects_follow_a_scribble_but_not_one_that_was_refused(segmenter):
     draft = segmenter.draft(picture())
+    draft.stroke([(15, 20), (25, 20)])
+    assert overlap(draft.labels == 1, discs(RED)) > 0.85
+    draft.undo()
     draft.click(*RED[3])
     draft.click(*RED[3], inside=False)
     assert not draft.labels.any()
     draft.stroke([(15, 20), (25, 20)])
-    assert overlap(draft.labels == 1, discs(RED[:3])) > 0.85
+    assert not draft.labels[disc(*RED[3])].any()
 
 
 def test_like_objects_leave_with_a_scribble(segmenter):
