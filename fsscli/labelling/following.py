@@ -20,12 +20,14 @@ from fsscli.labelling.record import Record
 from fsscli.labelling.written import Conflict
 from fsscli.store.files import write_bytes
 
+OURS = ("current", "stale")
+
 
 def is_settled(out: Record, entry: Entry) -> bool:
     mask = out.files.state(entry.mask_file)
-    as_recorded = mask == "missing" if entry.state == "unlabelled" else mask in ("current", "stale") and entry.mask
+    as_recorded = mask == "missing" if entry.state == "unlabelled" else mask in OURS and entry.mask != ""
     same_image = source_stamp(os.path.join(out.folder, entry.source)) in (None, entry.stamp)
-    return bool(as_recorded) and same_image and out.files.state(entry.labelme_file) != "foreign"
+    return as_recorded and same_image and out.files.state(entry.labelme_file) != "foreign"
 
 
 def settle(out: Record, name: str) -> None:
@@ -70,7 +72,7 @@ def _follow_edits(out: Record, entry: Entry) -> None:
         if entry.state != "unlabelled":
             out.clear(entry)
         return
-    if mask in ("current", "stale") and not entry.mask:  # from a journal of version 1
+    if mask in OURS and not entry.mask:  # from a journal of version 1
         entry = replace(entry, **measured(out.stored_mask(entry)), known=len(out.classes.lines))
         entry = replace(entry, on_map=bool(map_position(out.source(entry))))
         if not set(entry.labels) <= set(out.classes) and document != "foreign":

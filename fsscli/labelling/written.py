@@ -101,8 +101,9 @@ class WrittenFiles:
 
     def remove(self, name: str, changes: Changes | None = None) -> None:
         with self._journal.locked():
-            self._make_way(name)
-            (self.folder / name).unlink(missing_ok=True)
+            if self.state(name) != "missing":  # an editor may be about to put its version there
+                self._make_way(name)
+                (self.folder / name).unlink(missing_ok=True)
             self._journal.commit(_with_file(changes, name, None))
 
     def _make_way(self, name: str) -> None:
