@@ -45,7 +45,7 @@ class Notes(Reporter):
 class ByColour:
     """As much of a Segmenter as labelling a folder needs."""
 
-    batch_size, mask_files, bands = 2, (), None
+    batch_size, mask_files, bands, examples, has_examples = 2, (), None, (), True
 
     def __init__(self, *classes):
         self.classes, self.reporter, self.taught = list(classes), Notes(), {}
@@ -56,6 +56,16 @@ class ByColour:
 
     def prepare(self):
         pass
+
+    def add_class(self, name):
+        if name not in self.classes:
+            self.classes.append(name)
+
+    def add_labels(self, picture, labels, names, key):
+        self.taught[key[1]] = labels.tobytes(), names
+
+    def expected_iou(self):
+        return dict.fromkeys(self.classes)
 
     def read(self, picture):
         return SimpleNamespace(image=read_photo(picture)[0])

@@ -9,7 +9,7 @@ import pytest
 import tifffile
 import yaml
 from conftest import save_mask
-from folders import areas, batch, coco_masks, labelme_mask, mask_of, paint, run, scene, yolo_masks
+from folders import SHAPE, areas, batch, coco_masks, labelme_mask, mask_of, paint, run, scene, yolo_masks
 from hypothesis import given
 from hypothesis.extra.numpy import arrays
 from PIL import ExifTags, Image, ImageDraw
@@ -106,7 +106,7 @@ def test_ultralytics_finds_the_labels_of_every_image():
         assert Path("/labels/".join(path.as_posix().rsplit("/images/", 1))).with_suffix(".txt").read_text()[0] == "0"
 
 
-@pytest.mark.filterwarnings("ignore:OpenCV", "ignore:Loading COCO")
+@pytest.mark.filterwarnings("ignore:OpenCV", "ignore:.*Loading COCO")
 def test_supervision_imports_the_areas_of_the_masks():
     import supervision
 
@@ -254,3 +254,23 @@ def test_score_says_what_it_left_out_or_cannot_compare(fss, truth):
     Path("bare/classes.txt").write_text("fox")
     assert "matched by name" in score("bare").error
     assert "not a folder" in score("gone").error
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="there is no chromium on PATH")
+def test_the_review_page_filters_and_enlarges():
+    from playwright.sync_api import sync_playwright
+
+    run("cat", batch("in", 0, 1))
+    paint("out/1.png", 1)
+    batch("more/a #1?", 2)
+    run("dog", "more")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.goto(Path("out/review/index.html").resolve().as_uri())
+        page.select_option("#state", "corrected")
+        assert page.locator("figcaption a:visible").all_inner_texts() == ["1"]
+        page.select_option("#state", "")
+        page.select_option("#label", label="dog")
+        assert page.locator("figcaption a:visible").all_inner_texts() == ["a #1?/2"]
+        page.click("#images a.picture:visible")
+        page.wait_for_function(f"document.querySelector('dialog[open] img').naturalWidth == {SHAPE[1]}")

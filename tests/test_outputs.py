@@ -14,6 +14,7 @@ import pytest
 from folders import (
     COLOURS,
     SHAPE,
+    ByColour,
     areas,
     batch,
     class_list,
@@ -30,7 +31,7 @@ from folders import (
 from PIL import Image, ImageFilter
 
 from fsscli.errors import FssError
-from fsscli.labelling import journal, record
+from fsscli.labelling import corrections, journal, record
 from fsscli.labelling.edits import read_edit
 from fsscli.labelling.outputs import OutputFolder
 from fsscli.labelling.pictures import mask_png
@@ -246,6 +247,17 @@ def test_a_moved_or_copied_folder_is_still_up_to_date():
     assert np.array_equal(labelme_mask("out/labelme/0.json"), mask_of("0"))
 
 
+def test_the_newest_corrections_of_each_class_teach_and_say_nothing_of_later_classes(monkeypatch):
+    monkeypatch.setattr(corrections, "ENOUGH", 1)
+    out = registered("in", "cat", "dog")
+    for name, labels in (("2", TWO & 2), ("1", TWO & 1), ("0", TWO & 1)):
+        out.accept(name, labels)
+    out.classes.rename(1, "kitten")
+    segmenter = ByColour("bird", "cat")
+    assert corrections.teach_corrections(segmenter, out) == ["2", "0"]
+    assert segmenter.taught["2"] == ((TWO & 2).tobytes(), ["cat", "dog"])
+
+
 def test_an_edited_export_is_kept_and_reported():
     run("cat", formats="yolo")
     Path("out/yolo/data.yaml").write_text("mine")
@@ -274,7 +286,7 @@ def test_classes_txt_may_rename_and_add_but_not_reorder():
     run("cat dog", formats="coco")
     Path("out/classes.txt").write_text("_background_\nkitten\ndog\nfox\n")
     paint("out/0.png", 3)
-    assert run("cat dog").images == 0
+    assert run("cat dog").classes == ["kitten", "dog", "fox"]
     assert set(coco_masks()["0"].ravel()) == {"", "kitten", "dog", "fox"}
     Path("out/classes.txt").write_text("_background_\ndog\nkitten\nfox\n")
     with pytest.raises(Conflict, match="no longer numbers"):

@@ -189,3 +189,79 @@ def test_the_shipped_model_finds_real_objects_and_leaves_other_images_empty(real
         marked, labels = segmenter.predict(dataset.image_path(image)).labels == 1, dataset.labels(image)
         assert (marked & (labels == label)).sum() / ((marked & (labels != 255)) | (labels == label)).sum() > 0.7
     assert not any(found.labels.any() for found in segmenter.predict_many(map(dataset.image_path, others)))
+
+
+CAT = ("--support", "in/0.jpg", "--mask", "cat.png", "--name", "cat")
+
+
+@pytest.fixture
+def cat(predict, voc):
+    labels = read_labels(voc / "SegmentationClass/val_00.png")
+    Image.fromarray(labels == labels[12, 12]).save("cat.png")
+
+
+def test_a_correction_teaches_the_next_run_and_a_second_one_does_nothing(predict, cat):
+    first = predict("in", examples=CAT)
+    assert (first.json["expected_iou"], first.json["learnt_from"]) == ({"cat": None}, [])
+    Image.open("in/1.jpg").point(lambda value: value + 2).save("in/twin.png")
+    corrected = np.zeros(Image.open("in/1.jpg").size[::-1], bool)
+    corrected[28:44, 32:50] = True
+    predict("in", examples=CAT)
+    before = read_labels("out/twin.png")[corrected].mean()
+    Image.fromarray(corrected).save("out/1.png")
+    second = predict("in", examples=CAT)
+    assert (second.json["images"], second.json["learnt_from"]) == (3, ["1"])
+    assert "Learning from 1 of the folder's 1 corrected masks: 1." in second.err
+    assert before < 0.5 < read_labels("out/twin.png")[corrected].mean()
+    assert 0 <= second.json["expected_iou"]["cat"] <= 100
+    page, written = Path("out/review/index.html").read_text(), contents("out")
+    assert all(words in page for words in ("<p>in/0.jpg", "<p>in/1.jpg", "cat: expected IoU"))
+    third = predict("in", examples=CAT).json
+    assert (third["images"], third["expected_iou"], contents("out")) == (0, second.json["expected_iou"], written)
+    assert "only examples" in predict("in", "--redo", examples=()).error
+    assert predict("in", examples=()).json["learnt_from"] == ["1"]
+
+
+def test_a_taught_file_gives_the_masks_of_its_examples(predict, fss, fusion_run, cat):
+    taught = fss("teach", *CAT, "--weights", fusion_run.folder, "--out", "cat.fss", tiny=False)
+    assert "Too few examples with full masks to tell the expected IoU of: cat" in taught.out
+    predict("in", examples=CAT)
+    Path("cat.png").unlink()
+    assert predict("in", "--weights", "cat.fss", examples=(), out="again").json["classes"] == ["cat"]
+    assert all(np.array_equal(read_labels(f"out/{n}.png"), read_labels(f"again/{n}.png")) for n in range(3))
+    assert read_labels("out/0.png").any()
+    assert "no corrected mask" in fss("teach", "--corrections", "out", "--out", "more.fss", tiny=False).error
+    Image.fromarray(np.eye(*read_labels("out/1.png").shape, dtype=bool).cumsum(0) > 0).save("out/1.png")
+    more = fss("teach", "--weights", "cat.fss", "--corrections", "out", "--out", "more.fss", "--json", tiny=False)
+    assert (list(more.json["expected_iou"]), "Learning from 1 of" in more.err) == (["cat"], True)
+    assert Path("more.fss").stat().st_size > Path("cat.fss").stat().st_size
+    assert "is kept" in fss("teach", "--weights", "cat.fss", "--out", "in/0.jpg", tiny=False).error
+
+
+def test_the_example_options_reach_the_segmenter(predict, cat, monkeypatch):
+    calls = []
+    monkeypatch.setattr(Segmenter, "add_example", lambda _, image, mask, **rest: calls.append((image.stem, rest)))
+    boxes = "--support in/0.jpg --box 1,1,9,9 --box 2,2,9,9 --support in/1.jpg --box 3,3,9,9"
+    for names, spread in (("a", "aaa"), ("ab", "aab"), ("abc", "abc")):
+        calls.clear()
+        predict("in", *boxes.split(), "--partial", *(f"--name={name}" for name in names), examples=())
+        found = [(image, rest["box"][0], rest["name"], rest["partial"]) for image, rest in calls]
+        assert found == list(zip("001", (1, 2, 3), spread, [True] * 3, strict=True))
+    assert predict("in", "--name", "car", "--name", "dog", examples=()).json["classes"] == ["car", "dog"]
+
+
+def test_exports_show_the_bands_that_each_mask_was_made_from(predict, cat):
+    predict("in/1.jpg", "--bands", "3,2,1", "--format", "coco", examples=CAT)
+    predict("in/2.jpg", examples=CAT)
+    copy, source = (np.asarray(Image.open(path), int) for path in ("out/coco/images/1.jpg", "in/1.jpg"))
+    assert np.abs(copy - source[..., ::-1]).mean() < 5
+    assert np.array_equal(Image.open("out/coco/images/2.jpg"), Image.open("in/2.jpg"))
+
+
+def test_a_sets_own_masks_are_not_labelled(predict, cat):
+    for folder, source in (("images", "in/0.jpg"), ("masks", "cat.png")):
+        Path("set", folder).mkdir(parents=True)
+        shutil.copy(source, Path("set", folder, "a" + Path(source).suffix))
+    for _ in range(2):
+        found = predict("set", examples=("--examples", "set"), out="set/out").json
+        assert found["images"] + found["reused"] == 1

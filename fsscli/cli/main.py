@@ -14,6 +14,7 @@ from fsscli.errors import FssError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command(cls=InOrder)(predict.predict)
+app.command(cls=InOrder)(predict.teach)
 app.command()(predict.score)
 app.add_typer(prompts.app, name="prompts")
 app.add_typer(cache.app, name="cache")

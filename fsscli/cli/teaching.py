@@ -76,23 +76,24 @@ class Teaching:
     context: Context
     support: Annotated[list[Path] | None, Option(help="An example image. Repeatable.")] = None
     mask: Annotated[list[Path] | None, Option(help="The mask of each --support, in order.")] = None
-    box: Annotated[list[str] | None, Option(metavar="L,T,R,B", help="A box in pixels, in place of a mask.")] = None
-    name: Annotated[list[str] | None, Option(help="The class: one for all supports, or one for each.")] = None
-    mask_value: Annotated[list[str] | None, Option(help="The label or colour to take from a mask of many, or all.")] = (
-        None
-    )
+    box: Annotated[list[str] | None, Option(metavar="L,T,R,B", help="In place of a mask. Several may follow.")] = None
+    name: Annotated[list[str] | None, Option(help="The class of all supports, or of each; or a thing to find.")] = None
+    mask_value: Annotated[list[str] | None, Option(help="The label or colour to take from a mask, or all.")] = None
+    partial: Annotated[bool, Option("--partial", help="The masks mark only some objects; the rest is unknown.")] = False
     negative: Annotated[list[Path] | None, Option(help="An image that shows none of the classes. Repeatable.")] = None
     examples: Annotated[Path | None, Option(help="A labelled set: masks, VOC, COCO, YOLO or LabelMe.")] = None
     classes: Annotated[list[str] | None, Option("--class", help="Take only this class of --examples.")] = None
     shots: Annotated[int, Option(min=1, max=100, help="The most examples of a class to take from --examples.")] = 10
-    weights: Annotated[str, Option(help="Shipped weights, or a run folder.")] = "fusion-general"
+    bands: Annotated[str | None, Option(metavar="R,G,B", help="The bands or channels to show, counted from 1.")] = None
+    fit: Annotated[bool, Option(help="Fit a model to the examples, beside the trained one.")] = True
+    weights: Annotated[str, Option(help="Shipped weights, a run folder, or a file from fss teach.")] = "fusion-general"
     fold: Annotated[int | None, Option(help="The fold of --weights, if they have several.")] = None
     no_text: o.NoText = False
     sets: o.Sets = None
     device: o.Device = "auto"
 
     def __post_init__(self) -> None:
-        if (self.name and not self.support) or (self.classes and not self.examples):
+        if (self.name and self.examples and not self.support) or (self.classes and not self.examples):
             raise FssError("--name names a --support, and --class picks from --examples. Use the other one.")
         if len(self.mask_value or []) > 1 and not self.mask:
             raise FssError(
@@ -103,7 +104,7 @@ class Teaching:
     @property
     def given(self) -> bool:
         """Whether the options teach any class."""
-        return bool(self.support or self.examples)
+        return bool(self.support or self.examples or self.name) or Path(self.weights).expanduser().is_file()
 
     def _outlines(self) -> list[Outline]:
         order = self.context.meta["order"]
@@ -123,6 +124,7 @@ class Teaching:
         """The model, with every example that was given. This imports torch."""
         from fsscli.cli.console import ConsoleReporter
         from fsscli.devices import keep_freed_memory
+        from fsscli.formats.images import parse_bands
         from fsscli.segmenter.segmenter import Segmenter
 
         keep_freed_memory()
@@ -131,14 +133,21 @@ class Teaching:
             fold=self.fold,
             device=self.device,
             text=not self.no_text,
+            fit=self.fit,
+            bands=parse_bands(self.bands) if self.bands is not None else None,
             settings=o.overrides(self.sets),
             reporter=ConsoleReporter(),
         )
         if self.examples:
             set_value = self.mask_value[0] if self.mask_value and not self.mask else None
-            segmenter.add_examples(self.examples, self.classes or (), self.shots, set_value)
+            segmenter.add_examples(
+                self.examples, self.classes or (), self.shots, mask_value=set_value, partial=self.partial
+            )
         for image, mask, box, name, value in self.outlines:
-            segmenter.add_example(image, mask, box=box, name=name, mask_value=value)
+            segmenter.add_example(image, mask, box=box, name=name, mask_value=value, partial=self.partial)
+        if self.name and not self.support:
+            for name in self.name:
+                segmenter.add_name(name)
         for image in self.negative or []:
             segmenter.add_negative(image)
         return segmenter

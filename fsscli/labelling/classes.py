@@ -69,6 +69,12 @@ class FolderClasses(Mapping[int, str]):
         """The names of labels 1..N, where a removed class leaves a stand-in."""
         return _lines(self._slots)
 
+    def find(self, name: str) -> int | None:
+        """The number that this name has or had."""
+        slots = self._slots
+        renamed = (number for number, slot in enumerate(slots, 1) if class_key(name) in map(class_key, slot.former))
+        return _number(slots, name) or next(renamed, None)
+
     def numbering(self, names: Sequence[str]) -> Labels:
         """A table from the labels of ``names``, counted from 1, to the folder's. New names are added."""
         table = np.zeros(IGNORE + 1, np.uint8)
@@ -77,9 +83,8 @@ class FolderClasses(Mapping[int, str]):
             self.take_in_edits()
             slots = self._slots
             for label, name in enumerate(names, 1):
-                renamed = [n for n, slot in enumerate(slots, 1) if class_key(name) in map(class_key, slot.former)]
-                table[label] = renamed[0] if renamed and not _number(slots, name) else self._place(slots, name)
-                slots[table[label] - 1] = replace(slots[table[label] - 1], removed=False)
+                table[label] = number = self.find(name) or self._place(slots, name)
+                slots[number - 1] = replace(slots[number - 1], removed=False)
             self._save(slots)
         return table
 

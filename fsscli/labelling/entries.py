@@ -25,9 +25,11 @@ class Entry:
     counted: list[int] = field(default_factory=list)  # its stamp when its pages were counted
     split: str = ""  # train or val, once it has been exported for YOLO
     on_map: bool = False  # a GeoTIFF
+    bands: list[int] = field(default_factory=list)  # those that were shown when the mask was made
     state: State = "unlabelled"
     key: str = ""  # of all that a prediction was made from
     confidence: float = 0.0
+    corrected_at: float = 0.0  # in seconds since 1970
     known: int = 0  # how many classes the folder had when the mask was made
     mask: str = ""  # a digest of its labels
     shape: list[int] = field(default_factory=list)  # height and width

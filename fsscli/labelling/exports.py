@@ -11,7 +11,7 @@ from PIL import Image
 
 from fsscli.errors import FssError, suggest
 from fsscli.formats import writers
-from fsscli.formats.images import read_image, read_photo
+from fsscli.formats.images import Bands, read_image, read_photo
 from fsscli.formats.masks import Labels
 from fsscli.formats.tables import Table, Value
 from fsscli.labelling import copies, review
@@ -60,7 +60,11 @@ class Labelled:
 
     @cached_property
     def photo(self) -> Image.Image:
-        return self.given_photo or read_photo(self.out.picture(self.entry), bands=self.out.bands)[0]
+        return self.given_photo or read_photo(self.out.picture(self.entry), bands=self.bands)[0]
+
+    @property
+    def bands(self) -> Bands | None:
+        return tuple(self.entry.bands) or None
 
     @cached_property
     def source(self) -> Path:
@@ -72,7 +76,7 @@ class Labelled:
 
     @cached_property
     def _copy(self) -> bytes:
-        return copies.clean_copy(self.out.picture(self.entry), self.out.bands)
+        return copies.clean_copy(self.out.picture(self.entry), self.bands)
 
     def yolo_files(self) -> tuple[str, str]:
         """Its copy and its labels. There are no sub-folders, which some loaders pass over and others mistake."""
@@ -83,7 +87,7 @@ class Labelled:
     def files(self, formats: set[str]) -> dict[str, Export]:
         """By their path in the output folder."""
         entry, out = self.entry, self.out
-        seen = digest_of([entry.digest, entry.page, out.bands])
+        seen = digest_of([entry.digest, entry.page, self.bands])
         drawn, copy = digest_of([seen, entry.mask]), Export(seen, lambda: self._copy)
         files = {
             review.small_file(entry): Export(drawn, lambda: overlay_jpeg(self.photo, self.labels, review.SMALL)),
@@ -101,7 +105,7 @@ class Labelled:
             files[labels] = Export(entry.mask, lambda: writers.yolo_labels(self.labels).encode())
         if "labelme" in formats:
             shown = self.source
-            if entry.page is not None or out.bands or shown.suffix.lower() not in OPENED_BY_LABELME:
+            if entry.page is not None or self.bands or shown.suffix.lower() not in OPENED_BY_LABELME:
                 files[f"labelme/{self.copy_name}"] = copy
                 shown = out.folder / "labelme" / self.copy_name
             files[entry.labelme_file] = Export(out.labelme_key(entry), lambda: self._labelme(shown))
@@ -109,7 +113,7 @@ class Labelled:
 
     def _overlay(self) -> bytes:
         is_whole = self.given_photo is not None and self.given_photo.size == self.labels.shape[::-1]
-        photo = self.photo if is_whole else read_image(self.out.picture(self.entry), self.out.bands)
+        photo = self.photo if is_whole else read_image(self.out.picture(self.entry), self.bands)
         return overlay_jpeg(photo, self.labels)
 
     def _labelme(self, image: Path) -> bytes:

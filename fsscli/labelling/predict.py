@@ -4,18 +4,19 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
 from fsscli.errors import FssError
+from fsscli.labelling import review
+from fsscli.labelling.corrections import teach_corrections
 from fsscli.labelling.entries import Entry
 from fsscli.labelling.exports import Labelled
 from fsscli.labelling.outputs import OutputFolder
 from fsscli.labelling.publish import Published, check_room, formats_of, publish, write_image_files
 from fsscli.labelling.queries import find_queries
 from fsscli.labelling.written import REPLACED
-from fsscli.progress import Reporter
 from fsscli.segmenter.decision import Prediction
 from fsscli.segmenter.photos import Photo
 from fsscli.segmenter.segmenter import Segmenter
@@ -32,7 +33,10 @@ class Labelling:
     skipped: list[dict[str, str]] = field(default_factory=list)
     kept: list[str] = field(default_factory=list)  # exports that someone has changed since
     corrected: list[str] = field(default_factory=list)  # the names of all the folder's corrected images
+    learnt_from: list[str] = field(default_factory=list)  # those of them that were examples
     notes: list[str] = field(default_factory=list)
+    classes: list[str] = field(default_factory=list)  # of the masks' labels 1..N
+    expected_iou: dict[str, float | None] = field(default_factory=dict)
 
 
 class Predicting:
@@ -41,8 +45,20 @@ class Predicting:
     def __init__(self, segmenter: Segmenter, out: OutputFolder, formats: set[str], absence: bool = True) -> None:
         self.segmenter, self.out, self.formats, self.absence = segmenter, out, formats, absence
         self.report = Labelling()
+        out.remember(bands=list(segmenter.bands or ()))
         self._numbers = out.classes.numbering(segmenter.classes)
         self._key = digest_of([segmenter.fingerprint, absence, self._numbers.tolist()])
+
+    def show_examples(self) -> dict[str, float | None]:
+        """Put them on the review page, and return each class's expected IoU. Both are kept while nothing changes."""
+        names = [self.out.classes[number] for number in self._numbers[1 : len(self.segmenter.classes) + 1].tolist()]
+        key = digest_of([self._key, names])
+        if not review.shows_examples(self.out, key):
+            expected = self.segmenter.expected_iou()
+            shown = (review.Shown(e.source, e.picture, self._numbers[e.labels]) for e in self.segmenter.examples)
+            by_name = {name: expected[own] for name, own in zip(names, self.segmenter.classes, strict=True)}
+            review.show_examples(self.out, key, shown, by_name)
+        return dict(self.out.settings["expected"])
 
     def is_due(self, entry: Entry) -> bool:
         return entry.state == "unlabelled" or (entry.state == "predicted" and entry.key != self._key)
@@ -103,10 +119,13 @@ class Predicting:
             self.segmenter.reporter.note(f"No example shows {', '.join(dropped)} any more, so these masks lose it.")
 
 
-def _discard(out: OutputFolder, names: Sequence[str], reporter: Reporter) -> None:
+def _discard(out: OutputFolder, names: Sequence[str], segmenter: Segmenter) -> None:
+    dropped = set(names)
+    if not segmenter.has_examples and not any(e.labels and e.name not in dropped for e in out.corrections()):
+        raise FssError("--redo would drop the only examples, which are the folder's corrections. Give other examples.")
     corrected = sum(out.discard(name) for name in names)
     if corrected:
-        reporter.note(f"Dropped {corrected:,} corrections. Copies of them are in {out.folder / REPLACED}.")
+        segmenter.reporter.note(f"Dropped {corrected:,} corrections. Copies of them are in {out.folder / REPLACED}.")
 
 
 def label_folder(
@@ -119,25 +138,35 @@ def label_folder(
     redo: bool = False,
     seed: int | None = None,
 ) -> Labelling:
-    """With ``redo``, the masks of the inputs are dropped first, corrections too."""
+    """The segmenter also learns the folder's corrections. ``redo`` drops the inputs' masks first, corrected or not."""
     out = OutputFolder(folder)
     queries, formats = find_queries(inputs, out, segmenter.mask_files), formats_of(out, formats)
     check_room(out, out.plan(queries), formats)
     names = [entry.name for entry in out.register(queries)]
     if redo:
-        _discard(out, names, segmenter.reporter)
+        _discard(out, names, segmenter)
     out.refresh()
+    taught = teach_corrections(segmenter, out)
+    if not out.classes:
+        segmenter.prepare()  # if it fails, no class has taken a number yet
     out.remember(formats=sorted(formats))
     job = Predicting(segmenter, out, formats, absence)
     due = [out.entries[name] for name in names if job.is_due(out.entries[name])]
     job.say_what_is_replaced(due)
     if due:
         segmenter.prepare()
+    expected = job.show_examples()
     started = time.perf_counter()
     job.run(due)
     published = publish(out, formats, seed, segmenter.reporter)
-    report = job.report
-    report.reused, report.seconds = len(names) - len(due), time.perf_counter() - started
-    report.kept, report.notes = published.kept, published.notes
-    report.corrected = [entry.name for entry in out.corrections()]
-    return report
+    return replace(
+        job.report,
+        reused=len(names) - len(due),
+        seconds=time.perf_counter() - started,
+        kept=published.kept,
+        notes=published.notes,
+        corrected=[entry.name for entry in out.corrections()],
+        learnt_from=sorted(taught),
+        classes=out.classes.lines,
+        expected_iou=expected,
+    )

@@ -1,6 +1,7 @@
 """What an output folder holds, and the steps by which a mask is put there or taken away."""
 
 import os
+import time
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -48,7 +49,7 @@ class Record:
 
     @property
     def bands(self) -> Bands | None:
-        """Those of each image that the model was shown."""
+        """Those that the model is shown now."""
         return tuple(self.settings.get("bands") or ()) or None
 
     def images(self) -> list[Entry]:
@@ -73,20 +74,21 @@ class Record:
 
     def labelme_key(self, entry: Entry) -> str:
         names = [self.classes.get(label) for label in entry.labels]
-        return digest_of([entry.mask, entry.source, entry.object_scores, names])
+        return digest_of([entry.mask, entry.source, entry.bands, entry.object_scores, names])
 
     def image_digest(self, entry: Entry) -> str:
         return _digest(self.source(entry), *source_stamp(self.source(entry)) or [])
 
     def with_image(self, entry: Entry) -> Entry:
         """With the facts of its image file that a mask needs."""
+        entry = replace(entry, bands=list(self.bands or ()))
         if entry.state != "unlabelled":
             return entry
         return replace(entry, digest=self.image_digest(entry), on_map=bool(map_position(self.source(entry))))
 
     def as_corrected(self, entry: Entry, facts: dict[str, Any]) -> Entry:
-        known = len(self.classes.lines)
-        return replace(self.with_image(entry), **facts, state="corrected", key="", confidence=1.0, known=known)
+        entry = replace(self.with_image(entry), **facts, known=len(self.classes.lines))
+        return replace(entry, state="corrected", key="", confidence=1.0, corrected_at=time.time())
 
     def store(self, entry: Entry, content: bytes) -> Entry:
         if entry.mask != self.entries[entry.name].mask:

@@ -4,6 +4,7 @@ import html
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
+from pathlib import PurePath
 from string import Template
 from typing import NamedTuple
 from urllib.parse import quote
@@ -26,7 +27,7 @@ STATES = ("predicted", "corrected", "unlabelled")
 class Shown(NamedTuple):
     """An example, with its labels in the folder's numbering."""
 
-    caption: str
+    source: str
     picture: Image.Image
     labels: Labels
 
@@ -43,18 +44,23 @@ def example_files(out: Record) -> list[str]:
     return [example["file"] for example in out.settings.get("examples", [])]
 
 
-def show_examples(out: Record, examples: Iterable[Shown], expected: Mapping[str, float | None]) -> None:
+def shows_examples(out: Record, key: str) -> bool:
+    return out.settings.get("examples_key") == key and "missing" not in map(out.files.state, example_files(out))
+
+
+def show_examples(out: Record, key: str, examples: Iterable[Shown], expected: Mapping[str, float | None]) -> None:
     """Keep their pictures, and each class's expected IoU, for this page and later ones."""
     rows = []
-    for caption, picture, labels in examples:
+    for source, picture, labels in examples:
         fitted = np.asarray(Image.fromarray(labels).resize(picture.size, Image.Resampling.NEAREST))
         name = f"review/examples/{content_digest(picture.tobytes() + fitted.tobytes())[:12]}.jpg"
         if out.files.state(name) == "missing":
-            out.files.write(name, "", overlay_jpeg(picture, fitted))
+            out.files.write(name, "", overlay_jpeg(picture, fitted, LARGE))
         present = np.flatnonzero(np.bincount(labels.ravel()))
+        caption = "/".join(PurePath(source).parts[-2:])
         rows.append({"file": name, "caption": caption, "labels": present[present > 0].tolist()})
     with out.journal.locked():
-        out.remember(examples=rows, expected=dict(expected))
+        out.remember(examples_key=key, examples=rows, expected=dict(expected))
 
 
 def _link(path: str) -> str:
