@@ -14,6 +14,7 @@ from safetensors import safe_open
 
 from fsscli.errors import FssError
 from fsscli.labelling.outputs import OutputFolder
+from fsscli.page.edit_log import EditLog
 from fsscli.store import files
 from fsscli.store.cache import FeatureCache
 from fsscli.store.codec import unpack
@@ -57,6 +58,7 @@ OPENERS = {
     "checkpoint": model,
     "result": lambda: Result.load(STORED / "result-1.safetensors").scores.counts.shape[-1] == 4,
     "predictions": lambda: OutputFolder(STORED / "predictions-1").files.state("val-0000.png") == "stale",
+    "edits": lambda: EditLog(STORED / "edits-1", "0").read()[1]["action"]["kind"] == "click",
 }
 
 

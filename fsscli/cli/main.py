@@ -8,13 +8,14 @@ from typing import Annotated
 import typer
 
 from fsscli import __version__
-from fsscli.cli import cache, data, experiments, predict, prompts, reports
+from fsscli.cli import cache, data, experiments, label, predict, prompts, reports
 from fsscli.cli.teaching import InOrder
 from fsscli.errors import FssError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command(cls=InOrder)(predict.predict)
 app.command(cls=InOrder)(predict.teach)
+app.command(cls=InOrder)(label.label)
 app.command()(predict.score)
 app.add_typer(prompts.app, name="prompts")
 app.add_typer(cache.app, name="cache")

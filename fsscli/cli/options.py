@@ -60,3 +60,8 @@ def check_output(path: Path | None, suffix: str) -> None:
     """Refuse, before any long work, an output that could only be a slip."""
     if path and (path.suffix.lower() != suffix or path.is_dir() or any(parent.is_file() for parent in path.parents)):
         raise FssError(f"{path} cannot be written. Give the path of a file that ends in {suffix}.")
+
+
+def check_out_folder(out: Path) -> None:
+    if any(path.is_file() for path in (out, *out.parents)):
+        raise FssError(f"--out {out} is a file, or lies under one. Name a folder.")

@@ -39,8 +39,7 @@ def predict(
     as_json: o.Json = False,
 ) -> None:
     """Label images from a few examples. The exit status is 1 if an image had to be skipped."""
-    if any(path.is_file() for path in (out, *out.parents)):
-        raise FssError(f"--out {out} is a file, or lies under one. Name a folder.")
+    o.check_out_folder(out)
 
     from fsscli.cli.console import finish, say
     from fsscli.labelling.exports import parse_formats

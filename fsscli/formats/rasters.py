@@ -151,8 +151,11 @@ def _blend(levels: list[NDArray[np.uint8]]) -> Image.Image:
     return Image.merge("RGB", [Image.fromarray(colour) for colour in colours])
 
 
-def render(raster: Raster, bands: Bands | None, name: str) -> Image.Image:
-    """RGB, or RGBA if the raster has real opacity. 8-bit values stay as they are, and all others are stretched."""
+def render(raster: Raster, bands: Bands | None, name: str, tone: Range = (0, 1)) -> Image.Image:
+    """RGB, or RGBA if the raster has real opacity. 8-bit values stay as they are, and all others are stretched.
+
+    ``tone`` moves a stretch's black and white, which are otherwise at 0 and 1.
+    """
     count = raster.values.shape[2]
     if bands and max(bands) > count:
         raise FssError(f"{name} has no band {max(bands)}: it has {count}. Change --bands.")
@@ -161,6 +164,8 @@ def render(raster: Raster, bands: Bands | None, name: str) -> Image.Image:
     levels = [raster.values[..., band - 1] for band in bands]
     if raster.values.dtype != np.uint8:
         ranges = _ranges(levels, raster.no_data, raster.rgb and max(bands) <= 3)
+        first, last = (1 - tone[1], 1 - tone[0]) if raster.inverted else tone
+        ranges = [((1 - first) * low + first * high, (1 - last) * low + last * high) for low, high in ranges]
         levels = [_to_8_bits(band, shown, raster.no_data) for band, shown in zip(levels, ranges, strict=True)]
     image = _blend([255 - band for band in levels] if raster.inverted else levels)
     if opacity is None:

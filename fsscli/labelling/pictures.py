@@ -62,7 +62,7 @@ def _edges(labels: Labels, width: int) -> NDArray[np.bool_]:
     return edges & (labels > 0) & (labels < IGNORE)
 
 
-def overlay_jpeg(photo: Image.Image, labels: Labels, side: int | None = None) -> bytes:
+def overlay_jpeg(photo: Image.Image, labels: Labels, side: int | None = None, tints: Labels = TINTS) -> bytes:
     """The classes tinted and outlined, and unknown pixels greyed. ``side`` limits the size."""
     height, width = labels.shape
     scale = min(1.0, side / max(height, width)) if side else 1.0
@@ -72,7 +72,7 @@ def overlay_jpeg(photo: Image.Image, labels: Labels, side: int | None = None) ->
     strengths = np.array([0, *[TINT] * (IGNORE - 1), UNKNOWN_TINT]) * 255
     strength = strengths.astype(np.uint8)[shown]
     strength[_edges(shown, max(1, round(LINE_SHARE * max(size))))] = 255
-    colours.putpalette(TINTS.tobytes())
+    colours.putpalette(tints.tobytes())
     photo = photo.resize(size, Image.Resampling.BILINEAR, reducing_gap=2)
     drawn = Image.composite(colours.convert("RGB"), photo, Image.fromarray(strength))
     return saved(drawn, "JPEG", quality=85, subsampling=0)  # halved colour would smear the lines

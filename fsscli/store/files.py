@@ -30,6 +30,7 @@ VERSIONS = {
     "predictions": 2,
     "features": 1,
     "taught": 1,
+    "edits": 1,
 }
 PARTIAL = ".partial"
 LEFTOVERS = f".*.{'[0-9a-f]' * 8}{PARTIAL}"  # our own temporary names, and nobody else's
