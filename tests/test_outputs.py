@@ -258,6 +258,14 @@ def test_the_newest_corrections_of_each_class_teach_and_say_nothing_of_later_cla
     assert segmenter.taught["2"] == ((TWO & 2).tobytes(), ["cat", "dog"])
 
 
+def test_half_written_files_are_cleared_also_from_a_new_sub_folder():
+    run("cat")
+    Path("out/coco/images").mkdir(parents=True)
+    Path("out/coco/images/.0.png.0123abcd.partial").touch()
+    run("cat", formats="coco")
+    assert not list(Path("out").rglob("*.partial"))
+
+
 def test_an_edited_export_is_kept_and_reported():
     run("cat", formats="yolo")
     Path("out/yolo/data.yaml").write_text("mine")

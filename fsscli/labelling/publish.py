@@ -153,11 +153,12 @@ def publish(
     chosen = formats_of(out, formats)
     out.refresh()
     check_room(out, [], chosen)
-    out.files.tidy()
+    out.files.note_new_times()
     out.classes.write_list()
     out.remember(formats=sorted(chosen))
     for _ in range(ROUNDS):
         report = _round(out, chosen, out.settings.get("seed", 0) if seed is None else seed, reporter or Reporter())
         if report:
+            out.files.clear_leftovers()
             return report
     return Published(sorted(chosen), notes=["Another program keeps changing the masks, so the exports are not whole."])

@@ -114,17 +114,21 @@ class WrittenFiles:
             with atomic(self.folder / REPLACED / self.records[name].digest[:8] / name) as copy:
                 shutil.copyfile(self.folder / name, copy)
 
-    def tidy(self) -> None:
-        """Clear what a killed writer left half written, and note the new times of files that were only copied."""
-        folders = {os.path.dirname(name) for name in list(self.records)} | {""}  # others have their own writers
-        leftovers = [path for folder in folders for path in (self.folder / folder).glob(LEFTOVERS)]
+    def note_new_times(self) -> None:
+        """Of files that were only copied or touched, so that they are not read again."""
         copied = {}
-        for name, record in list(self.records.items()):
+        for name, record in self.records.copy().items():
             stamp = _stamp(os.path.join(self.folder, name))
             if stamp and stamp != record.stamp and self._holds(name, record):
                 copied[name] = record, replace(record, stamp=stamp)
         with self._journal.locked():
-            for leftover in leftovers:
-                leftover.unlink(missing_ok=True)
             unchanged = {name: new for name, (old, new) in copied.items() if self.records.get(name) == old}
             self._journal.commit({"files": unchanged})
+
+    def clear_leftovers(self) -> None:
+        """What a killed writer left half written beside our files. Other folders may have writers of their own."""
+        folders = {os.path.dirname(name) for name in self.records.copy()}
+        leftovers = [path for folder in folders for path in (self.folder / folder).glob(LEFTOVERS)]
+        with self._journal.locked():  # so that one which is being written is finished first
+            for leftover in leftovers:
+                leftover.unlink(missing_ok=True)
