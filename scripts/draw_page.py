@@ -84,4 +84,4 @@ with tempfile.TemporaryDirectory() as home:
             screenshot = Image.open(io.BytesIO(page.screenshot())).convert("RGB")
         finally:
             server.terminate()
-screenshot.save(Path(__file__).parents[1] / "docs" / "label.jpg", quality=82, subsampling=0, optimize=True)
+screenshot.save(Path(__file__).parents[1] / "docs" / "label.jpg", quality=75, optimize=True)

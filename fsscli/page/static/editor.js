@@ -1,7 +1,7 @@
 // Opens images and sends actions, one request after another and in the order in which the user made them.
 
 import { post, unpack } from "./api.js";
-import { complain, notify } from "./notices.js";
+import { closeNotices, complain, notify } from "./notices.js";
 import { fetchReport } from "./report.js";
 import { detailWindow, fetchPhoto, showPhoto } from "./stage.js";
 import { set, store } from "./store.js";
@@ -43,7 +43,7 @@ const sight = () => ({ window: detailWindow(), doubt: store.doubt });
 
 async function unpacked(view) {
   const [labels, detail, doubt] = await Promise.all([view.labels, view.detail, view.doubt].map(unpack));
-  return { ...view, labels, detail, doubt };
+  return { ...view, labels, detail, doubt, looksEmpty: view.follows && !labels.values.some(Boolean) };
 }
 
 async function show(view, done) {
@@ -90,6 +90,7 @@ function moveOn(choose) {
 export const openLeastSure = () => moveOn(() => post("next", { skipped: store.image?.index }));
 
 export function act(action) {
+  closeNotices({ errorsToo: false }); // they lie over the image
   set({ pending: [...store.pending, action], masks: true });
   enqueue(async () => {
     const { index, revision } = store.image;

@@ -22,8 +22,10 @@ export function notify(text, { error = false, lasting = error } = {}) {
 
 export const complain = (error) => notify(error.message, { error: true });
 
-export function closeNotices() {
-  find("#notices").replaceChildren();
+export function closeNotices({ errorsToo = true } = {}) {
+  for (const notice of [...find("#notices").children]) {
+    if (errorsToo || !notice.classList.contains("error")) notice.remove();
+  }
 }
 
 // Resolves to the form's data, or to null if the dialog is cancelled.

@@ -61,8 +61,9 @@ export function drawLabels(context, planes, camera, density, { classes, opacity,
 export function doubtPicture({ values, width, height }) {
   const picture = new ImageData(width, height);
   values.forEach((doubt, at) => {
-    for (let band = 0; band < 3; band++) picture.data[at * 4 + band] = (DOUBT_COLOUR[band] * doubt) / 255;
-    picture.data[at * 4 + 3] = 110 + doubt / 2;
+    const glow = Math.sqrt(doubt / 255); // so that slight doubt shows too
+    for (let band = 0; band < 3; band++) picture.data[at * 4 + band] = DOUBT_COLOUR[band] * Math.min(2 * glow, 1);
+    picture.data[at * 4 + 3] = 110 + 130 * glow;
   });
   const canvas = new OffscreenCanvas(width, height);
   canvas.getContext("2d").putImageData(picture, 0, 0);

@@ -22,9 +22,11 @@ function showImage() {
   Object.assign(find("#unreadable"), { textContent: image.error ?? "", hidden: !image.error });
 }
 
-function showHint() {
-  const isAwaited = store.image?.blank && (store.folder.learning || store.folder.fit);
-  find("#hint").textContent = isAwaited ? "The model is learning. Wait for its mask, or start marking." : HINTS[store.tool];
+function hint() {
+  const { image, folder, tool } = store;
+  if (image?.blank && (folder.learning || folder.fit)) return "The model is learning. Wait for its mask, or start marking.";
+  if (image?.looksEmpty && !image.blank) return "The model finds little or nothing here. Mark what it has missed.";
+  return HINTS[tool];
 }
 
 function showFolder() {
@@ -50,4 +52,4 @@ watch(["image", "folder"], showImage);
 watch(["folder"], showFolder);
 watch(["opening"], () => (find("#waiting").hidden = !store.opening));
 watch(["pending"], () => (find("#saved").textContent = store.pending.length ? "Saving…" : ""));
-watch(["tool", "image", "folder"], showHint);
+watch(["tool", "image", "folder"], () => (find("#hint").textContent = hint()));

@@ -13,7 +13,7 @@ export const store = {
   masks: true,
   outlines: true,
   doubt: false,
-  opacity: 0.35,
+  opacity: 0.3,
   brightness: 0,
   contrast: 0,
 };
