@@ -77,6 +77,8 @@ class Tab:
 
     def open(self, index, **content):
         self.view = self.post(f"images/{index}", **content)
+        if self.view.get("preview"):
+            self.view = self.post(f"images/{index}/encode") or self.post(f"images/{index}", **content)
         return self.view
 
     def try_to(self, verb, **content):

@@ -181,6 +181,14 @@ def test_a_predict_run_beside_it_keeps_accepted_masks_and_edits(tab, fss, fusion
     assert np.array_equal(stored(1), edited)
 
 
+def test_an_image_that_is_not_encoded_yet_is_shown_at_once_with_its_stored_mask(server):
+    labels = np.eye(*SHAPE, dtype=np.uint8) * server.desk.out.classes.add("line")
+    server.desk.out.accept("2", labels)
+    view = Tab(server.address).post("images/2")
+    assert (view["preview"], view["width"], view["revision"]) == (True, SHAPE[1], None)
+    assert np.array_equal(values_of(view["labels"]), labels)
+
+
 def test_it_continues_a_folder_that_predict_has_filled(fss, fusion_run):
     flags = ("--weights", fusion_run.folder, "--out", "out", "--no-absence")
     assert fss("predict", "photos", *BOX, *flags, tiny=False).code == 0

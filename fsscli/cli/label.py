@@ -31,6 +31,7 @@ def label(
     with listen(port) as listener, only_page_of(folder):
         say("Loading the models.")
         segmenter = teaching.segmenter()
+        segmenter.load_encoders()
         segmenter.drafter.load()
         server = PageServer(segmenter, images, folder, listener, terminal)
         count = len(server.desk.names)

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from fsscli.errors import FssError
 from fsscli.page.desk import Desk, Unreadable
 
 NICENESS = 5
@@ -68,15 +67,11 @@ class Background(threading.Thread):
             return partial(self._prepare, missing[0])
         if time.monotonic() - self.last_action < QUIET_SECONDS:
             return None
-        if shown in images and not images[shown].is_encoded:
-            return images[shown].encode
         for index in [*upcoming, *self._neighbour()]:
             if index not in images:
                 return partial(self._prepare, index)
             if images[index].needs_renewal:
                 return images[index].prepare_renewal
-            if not images[index].is_encoded:
-                return images[index].encode
         unseen = desk.order.to_survey(desk.entries(), {*desk.unreadable, shown}, learner.fit) if learner.fit else None
         return None if unseen is None else partial(self._survey, unseen)
 
@@ -85,12 +80,12 @@ class Background(threading.Thread):
         return [after] if after < len(self._desk.names) and after not in self._desk.unreadable else []
 
     def _prepare(self, index: int) -> None:
-        with contextlib.suppress(Unreadable), self._desk.opened(index):
-            self._desk.pictures.whole(self._desk.source(index))
+        with contextlib.suppress(Unreadable):
+            self._desk.encode(index)
 
     def _survey(self, index: int) -> None:
         desk, learner = self._desk, self._desk.learner
-        try:
-            desk.order.note(index, learner.fit, learner.segmenter.predict(desk.source(index)[0]).confidence)
-        except FssError:
-            desk.unreadable.add(index)  # opening it in the page says why
+        with contextlib.suppress(Unreadable):
+            with desk.reading(index):
+                photo = learner.segmenter.read(desk.source(index)[0])
+            desk.order.note(index, learner.fit, learner.segmenter.predict_photos([photo])[0].confidence)

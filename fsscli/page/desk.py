@@ -5,16 +5,20 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
+from PIL import Image
+
 from fsscli.errors import FssError
 from fsscli.formats.classes import UNNAMED
+from fsscli.formats.images import stated_shape
 from fsscli.labelling.entries import Entry
 from fsscli.labelling.outputs import OutputFolder
-from fsscli.page.edit_log import edited_among
+from fsscli.page.edit_log import Json, edited_among
 from fsscli.page.learner import Learner
 from fsscli.page.notices import Notices
 from fsscli.page.open_image import OpenImage
 from fsscli.page.order import Order
-from fsscli.page.pictures import Pictures, Source
+from fsscli.page.pictures import Pictures, Source, Window, plane
 from fsscli.segmenter.segmenter import Segmenter
 
 MAX_OPEN = 12  # each takes some tens of MB
@@ -62,14 +66,39 @@ class Desk:
             finally:
                 (self.edited.add if image.is_edited else self.edited.discard)(index)
 
-    def _open_image(self, index: int) -> OpenImage:
-        try:
+    def encode(self, index: int) -> None:
+        """Get the image ready, so that it opens at once."""
+        with self.opened(index), self.reading(index):
+            self.pictures.whole(self.source(index))
+
+    def preview(self, index: int) -> Json | None:
+        """What can be shown of an image that is still to be encoded. None if it is open."""
+        with self.reading(index):
             entry, image = self.out.current(self.names[index]), self._open.get(index)
-            if image is None or image.stamp != entry.stamp:
-                image = OpenImage(self.out, self.learner, entry, self.notices)
+            if image and image.stamp == entry.stamp:
+                return None
+            self.pictures.whole(self.source(index))
+            shape = stated_shape(self.out.picture(entry))
+            stored = None if index in self.edited else self.out.read_mask(entry.name)
+        whole = Window.whole(shape)
+        labels = Image.new("L", (1, 1)) if stored is None else Image.fromarray(stored)
+        shown = plane(np.asarray(labels.resize(whole.size, Image.Resampling.NEAREST)), whole)
+        return {"preview": True, "revision": None, "height": shape[0], "width": shape[1], "labels": shown, "clicks": []}
+
+    @contextmanager
+    def reading(self, index: int) -> Iterator[None]:
+        """If the block fails, the image is passed over until someone opens it."""
+        try:
+            yield
         except FssError as error:
             self.unreadable.add(index)
             raise Unreadable(str(error)) from error
+
+    def _open_image(self, index: int) -> OpenImage:
+        with self.reading(index):
+            entry, image = self.out.current(self.names[index]), self._open.get(index)
+            if image is None or image.stamp != entry.stamp:
+                image = OpenImage(self.out, self.learner, entry, self.notices)
         self.unreadable.discard(index)
         image.follow_folder(entry)
         with self._lock:

@@ -41,7 +41,7 @@ class OpenImage:
         self._follows = False  # it is a prediction that nobody has touched
         self._renewal: tuple[int, Draft] | None = None  # a later fit, and its prediction
         self._revision = secrets.token_hex(8)
-        self.is_edited = self.is_encoded = False
+        self.is_edited = False
         try:
             records = self._log.read()
             if records and records[0]["digest"] != self._digest:
@@ -66,11 +66,6 @@ class OpenImage:
     @property
     def has_renewal(self) -> bool:
         return self._follows and self._renewal is not None
-
-    def encode(self) -> None:
-        """For the model, which otherwise does it once it has an example, and keeps the user waiting."""
-        self._learner.segmenter.encode([self._scene.photo])
-        self.is_encoded = True
 
     def prepare_renewal(self) -> None:
         """Predict with the latest fit. It changes no mask, so another thread may use the image meanwhile."""

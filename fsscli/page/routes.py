@@ -41,12 +41,21 @@ class Api:
     def image(self, request: messages.Opening, index: int) -> dict[str, Any]:
         self.desk.shown = index
         try:
+            if preview := self.desk.preview(index):
+                return {"index": index, **preview}
             with self.desk.opened(index) as image:
                 if request.renew:
                     image.take_renewal()
                 return {"index": index, **image.view(request.window, request.doubt)}
         except Unreadable as error:
             return {"index": index, "error": str(error)}
+
+    def encode(self, _: messages.Nothing, index: int) -> dict[str, Any] | None:
+        try:
+            self.desk.encode(index)
+        except Unreadable as error:
+            return {"index": index, "error": str(error)}
+        return None
 
     def act(self, request: messages.Acting, index: int) -> dict[str, Any]:
         self.desk.shown, self.background.last_action = index, time.monotonic()
@@ -150,6 +159,7 @@ def application(desk: Desk, background: Background, jobs: Jobs) -> Starlette:
         route("GET", "report", messages.Poll, lambda poll: api.report.since(poll.seen)),
         route("GET", f"{image}/thumbnail", messages.Thumbnail, api.thumbnail),
         route("POST", image, messages.Opening, api.image),
+        route("POST", f"{image}/encode", messages.Nothing, api.encode),
         route("POST", f"{image}/photo", messages.Photo, api.photo),
         route("POST", f"{image}/labels", messages.Labels, api.labels),
         route("POST", f"{image}/actions", messages.Acting, api.act),

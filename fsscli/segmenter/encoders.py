@@ -50,6 +50,10 @@ class Encoders:
         by_encoder = {name: self._packed(name, [photo.squares[name] for photo in photos]) for name in self._names}
         return [{name: packed[row] for name, packed in by_encoder.items()} for row in range(len(photos))]
 
+    def load(self) -> None:
+        for name in self._names:
+            self._encoder(name)
+
     def for_head(self, codes: Codes) -> Codes:
         return {name: _only(codes[name], names) for name, names in self._head_reads.items()}
 

@@ -328,6 +328,10 @@ class Segmenter:
         """The slow step, which no example affects. Its results go into the user's cache."""
         return self._learning.encoders.codes(photos)
 
+    def load_encoders(self) -> None:
+        """Download and load them now, instead of for the first image that is not in the cache."""
+        self._learning.encoders.load()
+
     def tokens(self, photo: Photo) -> Tensor | None:
         """DINOv2's unit tokens [h, w, blocks, C], from an early block to the last. None if the model has no DINOv2."""
         encoders = self._learning.encoders

@@ -4,7 +4,7 @@ import { post, unpack } from "./api.js";
 import { closeNotices, complain, notify } from "./notices.js";
 import { fetchReport } from "./report.js";
 import { detailWindow, fetchPhoto, showPhoto } from "./stage.js";
-import { set, store } from "./store.js";
+import { set, store, watch } from "./store.js";
 
 const CONFLICT = 409;
 const GLANCE_MS = 500; // a mask that changed by itself more recently than this has not been seen
@@ -13,13 +13,14 @@ let queue = Promise.resolve();
 let waiting = 0;
 let failures = 0;
 let wanted = null; // the image that the user last asked for
+let encoding = false;
 let changedAt = -Infinity;
 const visited = [];
 
 export const isIdle = () => waiting === 0;
 export const wantedImage = () => wanted;
 export const canGoBack = () => visited.length > 0;
-export const canEdit = () => Boolean(store.image?.labels) && !store.opening;
+export const canEdit = () => Boolean(store.image?.revision) && !store.opening;
 
 // If a step fails, those queued behind it are dropped: they were meant for a mask that never came about.
 function enqueue(step) {
@@ -53,12 +54,9 @@ async function show(view, done) {
 }
 
 async function load(index, { remember = true } = {}) {
-  const requests = [post(`images/${index}`, { doubt: store.doubt, renew: true }), fetchPhoto(index)];
-  const [view, photo] = await Promise.allSettled(requests);
-  if (view.reason) throw view.reason;
-  const image = await unpacked(view.value);
-  if (image.labels && photo.reason) throw photo.reason;
-  if (image.labels) showPhoto(image, photo.value);
+  const view = await post(`images/${index}`, { doubt: store.doubt, renew: true });
+  const [image, photo] = await Promise.all([unpacked(view), view.labels && fetchPhoto(index)]);
+  if (photo) showPhoto(image, photo);
   if (remember && store.image && store.image.index !== index) visited.push(store.image.index);
   changedAt = -Infinity;
   history.replaceState(null, "", `#${index + 1}`);
@@ -122,13 +120,34 @@ export function refresh({ expected = false } = {}) {
     const before = store.image;
     if (!before?.labels) return;
     const view = await post(`images/${before.index}`, { renew: true, ...sight() });
-    if (view.labels?.packed !== before.labels.packed) {
+    if (view.width !== before.width || view.height !== before.height) return load(before.index); // it was replaced
+    if (view.labels.packed !== before.labels.packed) {
       changedAt = performance.now();
-      if (view.labels && !view.follows && !expected) notify("This mask was changed elsewhere. You now see that change.");
+      const isNews = before.revision && view.revision && !view.follows && !expected;
+      if (isNews) notify("This mask was changed elsewhere. You now see that change.");
     }
     await show(view);
   });
 }
+
+// An image that is not encoded yet comes as a preview. The user may browse on while it is encoded.
+async function encodeShown() {
+  if (encoding || !store.image.preview || store.opening) return;
+  const { index } = store.image;
+  encoding = true;
+  try {
+    const failure = await post(`images/${index}/encode`);
+    if (store.image.index === index && failure) set({ image: failure });
+  } catch (error) {
+    return complain(error);
+  } finally {
+    encoding = false;
+  }
+  if (store.image.index === index) refresh();
+  else encodeShown();
+}
+
+watch(["image", "opening"], () => store.image && encodeShown());
 
 // A change of the folder's classes waits for the actions made before it.
 export function afterActions(step) {

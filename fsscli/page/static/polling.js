@@ -9,7 +9,7 @@ import { isDrawing } from "./tools.js";
 
 const POLL_MS = 300;
 
-const isOutOfDate = ({ index, labels, revision }) => labels && store.folder.revisions[index] !== revision;
+const isOutOfDate = ({ index, revision }) => (revision ?? null) !== (store.folder.revisions[index] ?? null);
 
 export async function keepUp() {
   const lost = find("#lost-dialog");

@@ -104,7 +104,7 @@ async function refineOnce() {
   } else if (window && photos.detail?.key !== photoKey(image.index, window)) {
     const detail = await fetchPhoto(image.index, window);
     if (stillOpen()) photos.detail = detail;
-  } else if (window && labelDetail?.key !== labelKey(image, window)) {
+  } else if (window && image.revision && labelDetail?.key !== labelKey(image, window)) {
     const plane = await unpack(await post(`images/${image.index}/labels`, { window, revision: image.revision }));
     if (store.image === image) labelDetail = { key: labelKey(image, window), plane };
   } else if (!window && (photos.detail || labelDetail)) {

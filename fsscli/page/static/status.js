@@ -50,6 +50,6 @@ function showFolder() {
 
 watch(["image", "folder"], showImage);
 watch(["folder"], showFolder);
-watch(["opening"], () => (find("#waiting").hidden = !store.opening));
+watch(["opening", "image"], () => (find("#waiting").hidden = !store.opening && !store.image?.preview));
 watch(["pending"], () => (find("#saved").textContent = store.pending.length ? "Saving…" : ""));
 watch(["tool", "image", "folder"], () => (find("#hint").textContent = hint()));

@@ -50,12 +50,12 @@ function firstAction([x, y], inside) {
 }
 
 function begin(event) {
-  if (gesture || !canEdit()) return;
+  if (gesture) return;
   stage.setPointerCapture(event.pointerId);
   const start = onStage(event);
   if (spaceHeld || event.button === MIDDLE_BUTTON) {
     gesture = { last: start };
-  } else if (event.button <= RIGHT_BUTTON) {
+  } else if (event.button <= RIGHT_BUTTON && canEdit()) {
     const off = event.button === RIGHT_BUTTON || event.shiftKey || event.ctrlKey || store.tool === "eraser";
     gesture = { start, action: firstAction(pixelAt(start), !off) };
   }
@@ -94,7 +94,7 @@ export function cancelGesture() {
 
 export function holdSpace(held) {
   spaceHeld = held;
-  stage.dataset.cursor = held ? "grab" : "";
+  stage.classList.toggle("grabbing", held);
   drawInk();
 }
 
