@@ -85,8 +85,10 @@ def test_the_server_gets_the_least_sure_image_ready(tab, server):
     fit, desk = tab.settled()["fit"], server.desk
     until(lambda: desk.order.to_survey(desk.entries(), {0}, fit) is None)
     confidence = {index: desk.learner.segmenter.predict(f"photos/{index}.png").confidence for index in (1, 2, 3)}
-    assert tab.post("next")["next"] == min(confidence, key=confidence.get)
-    assert set(desk.open_images()) == {0, 1, 2, 3}
+    least_sure = min(confidence, key=confidence.get)
+    until(lambda: least_sure in desk.open_images())
+    assert tab.post("next")["next"] == least_sure
+    assert "preview" not in tab.post(f"images/{least_sure}")
 
 
 def test_edits_come_back_exactly_after_a_restart_a_refit_a_rename_and_a_torn_line(fusion_run):

@@ -67,17 +67,13 @@ class Background(threading.Thread):
             return partial(self._prepare, missing[0])
         if time.monotonic() - self.last_action < QUIET_SECONDS:
             return None
-        for index in [*upcoming, *self._neighbour()]:
+        for index in upcoming:
             if index not in images:
                 return partial(self._prepare, index)
             if images[index].needs_renewal:
                 return images[index].prepare_renewal
         unseen = desk.order.to_survey(desk.entries(), {*desk.unreadable, shown}, learner.fit) if learner.fit else None
         return None if unseen is None else partial(self._survey, unseen)
-
-    def _neighbour(self) -> list[int]:
-        after = (self._desk.shown or 0) + 1
-        return [after] if after < len(self._desk.names) and after not in self._desk.unreadable else []
 
     def _prepare(self, index: int) -> None:
         with contextlib.suppress(Unreadable):

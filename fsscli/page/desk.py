@@ -22,7 +22,7 @@ from fsscli.page.pictures import Pictures, Source, Window, plane
 from fsscli.segmenter.segmenter import Segmenter
 
 MAX_OPEN = 12  # each takes some tens of MB
-READY_AHEAD = 3
+READY_AHEAD = 2
 
 
 class Unreadable(FssError):
@@ -39,6 +39,7 @@ class Desk:
         self.edited = edited_among(out.folder, names)  # they have edits that are not accepted
         self.unreadable: set[int] = set()
         self.shown: int | None = None  # the image that a page last asked for
+        self._direction = 0  # 1 or -1 while the user steps through the folder in its own order
         self._open: OrderedDict[int, OpenImage] = OrderedDict()  # the longest unused first
         self._image_locks: dict[int, threading.Lock] = defaultdict(threading.Lock)
         self._lock = threading.Lock()
@@ -121,9 +122,18 @@ class Desk:
                 return number
         raise FssError(f"There is no class {name} any more. It was renamed or removed elsewhere.")
 
+    def show(self, index: int) -> None:
+        if self.shown is not None and self.shown != index:
+            self._direction = index - self.shown if self.shown in (index - 1, index + 1) else 0
+        self.shown = index
+
     def upcoming(self) -> list[int]:
         """The images to keep ready."""
-        return self.order.least_sure(self.entries(), {*self.unreadable, self.shown}, READY_AHEAD)
+        left_out, neighbour = {*self.unreadable, self.shown}, (self.shown or 0) + self._direction
+        least_sure = self.order.least_sure(self.entries(), left_out, READY_AHEAD)
+        if self._direction and 0 <= neighbour < len(self.names) and neighbour not in left_out:
+            return [neighbour, *least_sure]
+        return least_sure
 
     def next_image(self, after: int | None) -> int | None:
         """The least sure of those that open at once. A page that has just opened takes up unfinished edits first."""

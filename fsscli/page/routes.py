@@ -39,7 +39,7 @@ class Api:
         self.desk, self.background, self.jobs, self.report = desk, background, jobs, Report(desk, jobs)
 
     def image(self, request: messages.Opening, index: int) -> dict[str, Any]:
-        self.desk.shown = index
+        self.desk.show(index)
         try:
             if preview := self.desk.preview(index):
                 return {"index": index, **preview}
@@ -58,7 +58,8 @@ class Api:
         return None
 
     def act(self, request: messages.Acting, index: int) -> dict[str, Any]:
-        self.desk.shown, self.background.last_action = index, time.monotonic()
+        self.desk.show(index)
+        self.background.last_action = time.monotonic()
         action = {key: value for key, value in request.action.items() if key != "outcome"}  # the model's to give
         with self._as_seen(index, request.revision) as image:
             if request.window:
