@@ -91,6 +91,22 @@ def test_the_server_gets_the_least_sure_image_ready(tab, server):
     assert "preview" not in tab.post(f"images/{least_sure}")
 
 
+def test_images_are_got_ready_during_a_refit_and_stopping_ends_the_refit(fusion_run, monkeypatch):
+    def endless(segmenter):
+        with segmenter.reporter.track("Fitting", 1) as advance:
+            until(lambda: advance(0))
+
+    monkeypatch.setattr(Segmenter, "prepare", endless)
+    with serving(fusion_run) as server:
+        tab = Tab(server.address)
+        tab.open(0)
+        tab.paint()
+        tab.open(tab.accept())
+        until(lambda: len(server.desk.open_images()) == 4)
+        assert tab.report["learning"]
+    assert [notice for notice in server.desk.notices.latest() if notice["error"]] == []
+
+
 def test_edits_come_back_exactly_after_a_restart_a_refit_a_rename_and_a_torn_line(fusion_run):
     with serving(fusion_run) as server:
         tab = Tab(server.address)

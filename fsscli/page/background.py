@@ -1,87 +1,119 @@
 """The work that goes on while the user looks: refitting, and getting the next images ready."""
 
-import contextlib
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from fsscli.page.desk import Desk, Unreadable
+from fsscli.progress import Reporter
 
-NICENESS = 5
+AHEAD_NICENESS, LEARNING_NICENESS = 2, 6  # a click goes first, and then the image that the user will want next
 IDLE_SECONDS = 0.2
 RETRY_SECONDS = 5.0
 QUIET_SECONDS = 0.7  # after an action, before work that can wait
 
-
-def _give_way() -> None:
-    """Let a click have the cores. Only on Linux does this affect just one thread, and those that it starts."""
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError):
-            os.nice(NICENESS)
+Step = Callable[[], None]
 
 
-class Background(threading.Thread):
-    """Works in short steps, the most urgent first."""
+class Stopped(BaseException):
+    """Ends a fit that nobody will use."""
+
+
+class Background(Reporter):
+    """Two threads, since a user may go through several images during one refit.
+
+    As the segmenter's reporter, it ends a fit when the server stops.
+    """
 
     def __init__(self, desk: Desk) -> None:
-        super().__init__(name="fss-background", daemon=True)
-        self._desk = desk
-        self._stopping = threading.Event()
-        self._has_just_learnt = False
-        self.turn = threading.Lock()  # whoever holds it may change the model
-        self.paused = False
+        self._desk, self._stopping = desk, threading.Event()
+        self._threads = [
+            threading.Thread(target=self._work, args=[self._next_ahead, AHEAD_NICENESS], daemon=True),
+            threading.Thread(target=self._work, args=[self._next_learning, LEARNING_NICENESS], daemon=True),
+        ]
+        self._changing_model = threading.Lock()
+        self._is_held = False
         self.last_action = 0.0
+        desk.learner.segmenter.reporter = self
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
 
     def stop(self) -> None:
         self._stopping.set()
+        for thread in self._threads:
+            thread.join()
 
-    def run(self) -> None:
-        _give_way()
+    @contextmanager
+    def track(self, title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+        def advance(_: int) -> None:
+            if self._stopping.is_set():
+                raise Stopped
+
+        yield advance
+
+    @contextmanager
+    def holding_model(self) -> Iterator[None]:
+        """It has learnt from all that is accepted by now, and does not change during the block."""
+        self._is_held = True
+        try:
+            with self._changing_model:
+                if self._desk.learner.is_behind:
+                    self._desk.learner.learn()
+                yield
+        finally:
+            self._is_held = False
+
+    def _work(self, next_step: Callable[[], Step | None], niceness: int) -> None:
+        if sys.platform == "linux":  # elsewhere, it would apply to the whole process
+            with suppress(OSError):
+                os.nice(niceness)
         while not self._stopping.is_set():
             pause = RETRY_SECONDS
-            with self._desk.notices.reporting_errors(only_new=True):
-                step = None if self.paused else self._next_step()
-                if step:
-                    with self.turn:
+            with suppress(Stopped), self._desk.notices.reporting_errors(only_new=True):
+                if step := next_step():
+                    with suppress(Unreadable):  # opening it in the page says why
                         step()
                 pause = 0 if step else IDLE_SECONDS
             self._stopping.wait(pause)
 
-    def _next_step(self) -> Callable[[], None] | None:
+    def _next_learning(self) -> Step | None:
+        return self._learn if self._desk.learner.is_behind and not self._is_held else None
+
+    def _learn(self) -> None:
+        with self._changing_model:
+            self._desk.learner.learn()
+
+    def _next_ahead(self) -> Step | None:
+        """The most urgent step."""
         desk, learner = self._desk, self._desk.learner
-        shown, images, upcoming = desk.shown, desk.open_images(), desk.upcoming()
-        missing = [index for index in upcoming if index not in images]
-        just_learnt, self._has_just_learnt = self._has_just_learnt, False
+        shown, images = desk.shown, desk.open_images()
         if shown in images and images[shown].needs_renewal:
             return images[shown].prepare_renewal
-        # A user who accepts faster than the model refits would otherwise never find an image ready.
-        if learner.is_behind and not (just_learnt and missing and missing == upcoming):
-            self._has_just_learnt = True
-            return learner.learn
         if shown not in images and shown not in desk.unreadable:
-            return None  # the image that the user waits for goes first
-        if missing and missing == upcoming:
-            return partial(self._prepare, missing[0])
+            return None  # the user is waiting for it
+        upcoming = desk.upcoming()
+        if upcoming and images.keys().isdisjoint(upcoming):
+            return partial(desk.encode, upcoming[0])
         if time.monotonic() - self.last_action < QUIET_SECONDS:
             return None
         for index in upcoming:
             if index not in images:
-                return partial(self._prepare, index)
+                return partial(desk.encode, index)
             if images[index].needs_renewal:
                 return images[index].prepare_renewal
-        unseen = desk.order.to_survey(desk.entries(), {*desk.unreadable, shown}, learner.fit) if learner.fit else None
+        if not learner.fit or learner.is_behind or self._is_held:
+            return None
+        unseen = desk.order.to_survey(desk.entries(), {*desk.unreadable, shown}, learner.fit)
         return None if unseen is None else partial(self._survey, unseen)
-
-    def _prepare(self, index: int) -> None:
-        with contextlib.suppress(Unreadable):
-            self._desk.encode(index)
 
     def _survey(self, index: int) -> None:
         desk, learner = self._desk, self._desk.learner
-        with contextlib.suppress(Unreadable):
-            with desk.reading(index):
-                photo = learner.segmenter.read(desk.source(index)[0])
-            desk.order.note(index, learner.fit, learner.segmenter.predict_photos([photo])[0].confidence)
+        with desk.reading(index):
+            photo = learner.segmenter.read(desk.source(index)[0])
+        desk.order.note(index, learner.fit, learner.segmenter.predict_photos([photo])[0].confidence)

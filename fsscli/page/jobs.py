@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -11,7 +11,7 @@ from fsscli.errors import FssError
 from fsscli.labelling.exports import FOLDERS
 from fsscli.labelling.predict import Predicting
 from fsscli.labelling.publish import Published, check_room, formats_of, publish
-from fsscli.page.background import Background
+from fsscli.page.background import Background, Stopped
 from fsscli.page.desk import Desk
 from fsscli.progress import Reporter
 
@@ -31,8 +31,10 @@ class Job(Reporter):
         def advance(count: int) -> None:
             self.done += count
 
+        outer = self.title, self.total, self.done  # the model may fit itself while it predicts
         self.title, self.total, self.done = title, total, done
         yield advance
+        self.title, self.total, self.done = outer
 
 
 class Jobs:
@@ -66,7 +68,7 @@ class Jobs:
 
     def _start(self, job: Job, work: Callable[[Job], None]) -> None:
         def run() -> None:
-            with self._desk.notices.reporting_errors():
+            with suppress(Stopped), self._desk.notices.reporting_errors():
                 work(job)
             self.running = None
 
@@ -78,18 +80,10 @@ class Jobs:
 
     @contextmanager
     def _fitted_model(self) -> Iterator[None]:
-        """It has learnt from all that is accepted by now, and does not change during the block."""
-        learner = self._desk.learner
-        self._background.paused = True
-        try:
-            with self._background.turn:
-                if learner.is_behind:
-                    learner.learn()
-                if not learner.fit:
-                    raise FssError("The model has no example yet. Mark an object and accept its image first.")
-                yield
-        finally:
-            self._background.paused = False
+        with self._background.holding_model():
+            if not self._desk.learner.fit:
+                raise FssError("The model has no example yet. Mark an object and accept its image first.")
+            yield
 
     def _label_rest(self, job: Job) -> None:
         desk, segmenter, formats = self._desk, self._desk.learner.segmenter, formats_of(self._out)
@@ -102,9 +96,9 @@ class Jobs:
             try:
                 predicting.run(due, job.stopping.is_set)
             finally:
-                segmenter.reporter = Reporter()
+                segmenter.reporter = self._background
             predicting.show_examples()
-        job.stoppable = False
+        job.title, job.stoppable = "Finishing", False
         published, report = publish(self._out, reporter=job), predicting.report
         lines = [f"Labelled {report.images:,} of {len(due):,} images." if due else "Every mask is up to date."]
         if job.stopping.is_set() and report.images + len(report.skipped) < len(due):

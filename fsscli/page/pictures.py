@@ -32,8 +32,10 @@ Source = tuple[Path | Page, tuple[int, ...]]  # an image and its stamp, so that 
 
 def _colours() -> Labels:
     """By label. Unlike the masks' own palette, they suit a dark page, and the first stands out on tissue."""
-    hues = 0.47 + 0.382 * np.arange(-1, IGNORE)  # the golden angle keeps any run of them apart
-    colours = (np.array([colorsys.hsv_to_rgb(hue % 1, 0.78, 1) for hue in hues]) * 255).astype(np.uint8)
+    # Steps of the golden angle come close to an earlier hue after five, so each five have their own shade.
+    shades = [(0.78, 1), (0.35, 1), (1, 0.7)]  # saturation and value
+    shares = [colorsys.hsv_to_rgb((0.47 + 0.382 * n) % 1, *shades[n // 5 % 3]) for n in range(-1, IGNORE)]
+    colours = (np.array(shares) * 255).astype(np.uint8)
     colours[IGNORE] = 150
     return colours
 

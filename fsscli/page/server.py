@@ -76,7 +76,6 @@ class PageServer:
             out.refresh()
         except Conflict as error:  # the other images can still be labelled
             notices.note(str(error), error=True)
-        segmenter.reporter = Reporter()  # the page shows the progress
         self.desk = Desk(segmenter, out, names, notices)
         self._background = Background(self.desk)
         self._jobs = Jobs(self.desk, self._background)
@@ -108,10 +107,9 @@ class PageServer:
                 self._server.run([self._listener])
         finally:
             self._terminal.note("Stopping. All work is saved.")
-            self._background.stop()
             self._jobs.stop()
+            self._background.stop()
             self._jobs.wait()
-            self._background.join()
             if any(entry.state != "unlabelled" for entry in self.desk.out.images()):
                 publish(self.desk.out, reporter=self._terminal)
 

@@ -61,5 +61,6 @@ function row({ name, colour, iou, history }, place) {
 
 watch(["classes", "className"], () => {
   find("#classes").replaceChildren(...store.classes.map(row));
+  find("#classes .current")?.scrollIntoView({ block: "nearest" });
   find("#no-classes").hidden = store.classes.length > 0;
 });

@@ -25,10 +25,10 @@ function loadNext() {
     if (button.dataset.source === source) continue;
     button.dataset.source = source;
     loading += 1;
-    const picture = make("img", { src: source, alt: "", draggable: false });
+    const picture = make("img", { className: "picture", src: source, alt: "", draggable: false });
     picture
       .decode()
-      .then(() => button.dataset.source === source && find("img", button).replaceWith(picture))
+      .then(() => button.dataset.source === source && find(".picture", button).replaceWith(picture))
       .catch(() => {}) // opening the image says why it cannot be read
       .finally(() => {
         loading -= 1;
