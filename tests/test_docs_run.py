@@ -39,6 +39,7 @@ def home(tmp_path_factory, voc_template):
 @pytest.fixture(autouse=True)
 def at_home(clean_environment, monkeypatch, home, voc_template, fusion_run):
     monkeypatch.chdir(home)
+    monkeypatch.setenv("FSS_CLICK_WEIGHTS", "random")
     monkeypatch.setenv("FSS_DATA", str(voc_template))
     monkeypatch.setattr(
         runs, "shipped_runs", lambda: dict.fromkeys(["fusion-general", "fusion-pascal"], fusion_run.folder)

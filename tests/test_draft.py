@@ -163,6 +163,17 @@ def test_a_click_spares_given_labels_and_takes_the_class_that_it_is_on(segmenter
     assert (draft.labels[disc(*RED[1])] == 1).all()
 
 
+@settings(max_examples=10)
+@given(st.integers(50, SHAPE[1] - 1), st.integers(0, SHAPE[0] - 1))
+def test_a_click_leaves_other_given_objects_alone(untaught, x, y):
+    given = disc(20, 20) | disc(25, 65)
+    draft = untaught[0].draft(untaught[1], given)
+    draft.click(x, y, alike=False)
+    numbers = ndimage.label(given | (draft.labels > 0), np.ones((3, 3)))[0]
+    apart = numbers != numbers[y, x]
+    assert np.array_equal(draft.labels[apart], given[apart])
+
+
 def test_the_start_is_the_prediction_with_sharper_outlines(segmenter):
     red, blue = disc(22, 21, 11), disc(64, 62, 9)
     draft = predicted_draft(segmenter, red, blue)

@@ -193,6 +193,9 @@ def guess(evidence: Evidence, cues: list[Cue], logits: Field) -> Field:
     """A class's logits after the last of ``cues``."""
     cue = cues[-1]
     cues = [*_standing(cues[:-1], cue), cue]
-    logits = _boxed(evidence, cue, logits) if cue.kind == "box" else _loosened(cues, _pointed(evidence, cues, logits))
-    logits = np.where(evidence.settled, -SURE, _spread(evidence, cues, logits))
+    found = _boxed(evidence, cue, logits) if cue.kind == "box" else _loosened(cues, _pointed(evidence, cues, logits))
+    if not evidence.may_drop:
+        mask = found > 0
+        found = np.where(touching(mask | cue.before, cue.marked) | (mask == cue.before), found, logits)
+    logits = np.where(evidence.settled, -SURE, _spread(evidence, cues, found))
     return _obeying(cues, logits.astype(np.float32))

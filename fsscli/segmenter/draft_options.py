@@ -70,7 +70,7 @@ class Evidence:
     others: Mask  # where other classes are shown
     settled: Mask  # the part of that which must stay
     may_add: bool  # whether like objects may be added
-    may_drop: bool  # whether pieces that no hint has confirmed may go
+    may_drop: bool  # whether pieces that the hint does not touch may change or go
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ class Options:
         marked = self.cue.marked
         for logits, *trust in self._ask([(x, y, ON) for x, y, _ in self.cue.points], None):
             yield Option(self._local(self.sign * logits), "alone", "local", *trust)
-            if self.cue.inside and not self.before.any() and self.evidence.may_add:
+            if self.cue.inside and not self.before.any():
                 yield Option(logits, "alone", "image", *trust)
             elif self.cue.inside and self.unconfirmed.any():
                 rest = np.where(self.unconfirmed, -self.logits, self.logits)
