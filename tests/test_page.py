@@ -289,6 +289,11 @@ def test_the_taught_file_predicts_as_the_page_does_and_replaces_no_other(tab, se
     own, taught = server.desk.learner.segmenter, Segmenter.load("out/taught-2.fss", device="cpu")
     assert np.array_equal(taught.predict("photos/2.png").labels, own.predict("photos/2.png").labels)
     assert Path("out/taught.fss").read_text() == "earlier"
+    with serving(None, taught, out="other") as second:
+        tab = Tab(second.address)
+        assert [item["name"] for item in tab.settled()["classes"]] == ["object"]
+        assert not tab.open(2)["blank"]
+        assert np.array_equal(tab.labels, own.draft("photos/2.png").labels)
 
 
 def test_an_unreadable_image_says_why_and_a_replaced_one_keeps_its_edits_aside(tab):
