@@ -43,14 +43,6 @@ def _unlike(tokens: Tensor, marked: Mask) -> Mask:
     return (resized(likeness[None], marked.shape)[0] < floor + UNLIKE * (usual - floor)).cpu().numpy()
 
 
-def _guess(
-    head: Head, image: Features, tokens: Tensor | None, marked: Mask, text: Tensor | None
-) -> NDArray[np.float32]:
-    """Logits for all of an image in which only ``marked`` is known."""
-    background = np.ones_like(marked) if tokens is None else _unlike(tokens, marked)
-    return _own_logits(head, image, np.where(marked, 1, np.where(background, 0, IGNORE)).astype(np.uint8), text)
-
-
 def outlined(head: Head, image: Features, windows: Sequence[Window], text: Tensor | None) -> tuple[Mask, Mask]:
     """The objects in these boxes, and the boxes, at the head's size."""
     boxes = [_window_mask(window, head.side) for window in windows]
@@ -64,8 +56,9 @@ def completed(
     head: Head, image: Features, tokens: Tensor | None, marked: Mask, boxed: Mask, text: Tensor | None
 ) -> Labels:
     """One class's mask of 0, 1 and IGNORE, from its ``marked`` pixels. The rest is kept only where the head is sure."""
-    logits = _guess(head, image, tokens, marked, text)
-    mask = np.where(logits > 0, 1, np.where(logits < -SURE, 0, IGNORE)).astype(np.uint8)
+    unlike = np.ones_like(marked) if tokens is None else _unlike(tokens, marked)
+    logits = _own_logits(head, image, np.where(marked, 1, np.where(unlike, 0, IGNORE)).astype(np.uint8), text)
+    mask = np.where(logits > 0, 1, np.where(unlike & (logits < -SURE), 0, IGNORE)).astype(np.uint8)
     mask[boxed & (logits < 0)] = 0
     mask[marked] = 1
     return mask

@@ -17,6 +17,7 @@ from fsscli.models.fitted.maps import blurred, resized
 from fsscli.segmenter.logits import model_inputs
 
 ABSENT = -20.0  # the logit of a class that is not there
+FINE_SIDE = 512
 VOTE_REACH = 1 / 80  # of a map's side: how far around a place the classes' claims to it are heard
 # Of ``Architecture.named_area``: some cells must pass the first for a name to be found, and the second seeds its mask.
 NAME_FOUND, NAME_SEED, NAME_CELLS = 1.0, 0.0, 3
@@ -49,7 +50,7 @@ class Head:
         output = self.model(model_inputs(self.model, [query], images, masks == 1, texts, masks == IGNORE))
         logits = output.logits.float()
         if self.model.align_corners:  # all later steps take cells to tile the image
-            logits = self.model.resize(logits, (self.side, self.side))
+            logits = self.model.resize(logits, (FINE_SIDE, FINE_SIDE))
         tested = self.model.tests_absence() and output.presence is not None
         return Answer(logits[0], float(output.presence.sigmoid()) if tested and output.presence is not None else None)
 
