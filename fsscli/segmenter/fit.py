@@ -14,6 +14,7 @@ from fsscli.models.fitted.ridge import Ridge
 from fsscli.segmenter.encoders import Codes, Encoders
 from fsscli.segmenter.photos import Photo
 from fsscli.segmenter.tiles import tiled_tokens
+from fsscli.segmenter.views import ITSELF, View, view_pixels
 
 
 def refined(logs: Tensor, labels: Sequence[int], logits: Tensor) -> Tensor:
@@ -25,9 +26,9 @@ def refined(logs: Tensor, labels: Sequence[int], logits: Tensor) -> Tensor:
     return logs
 
 
-def detail_pixels(photo: Photo, cells: Tensor) -> Tensor:
+def detail_pixels(photo: Photo, cells: Tensor, view: View = ITSELF) -> Tensor:
     """uint8 [3, H, W], to go with these cells."""
-    pixels = photo.stretched(cells.shape[0] * CELL_PIXELS, cells.shape[1] * CELL_PIXELS)
+    pixels = view_pixels(photo, view, (cells.shape[0] * CELL_PIXELS, cells.shape[1] * CELL_PIXELS))
     return torch.from_numpy(pixels).to(cells.device).permute(2, 0, 1)
 
 

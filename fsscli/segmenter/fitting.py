@@ -1,16 +1,17 @@
 """Fitting to the examples. Each stage learns from what the stage before says of examples that it has not seen."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from fsscli.config.settings import IGNORE
 from fsscli.models.fitted import blend
-from fsscli.models.fitted.cells import fit_basis, own_tokens, sample_tokens
-from fsscli.models.fitted.detail import pixel_features
+from fsscli.models.fitted.cells import cell_features, fit_basis, own_tokens, sample_tokens
+from fsscli.models.fitted.detail import DetailNet, pixel_features
 from fsscli.models.fitted.maps import resized, resized_labels
 from fsscli.models.fitted.ridge import fit_ridge
 from fsscli.progress import Reporter
@@ -20,6 +21,7 @@ from fsscli.segmenter.fit import Fit, Lens, detail_pixels
 from fsscli.segmenter.photos import Photo
 from fsscli.segmenter.study import Studied
 from fsscli.segmenter.tiles import level_to_try, tiled_tokens
+from fsscli.segmenter.views import ITSELF, View, view_pixels, views_of
 from fsscli.store.codec import unpack
 from fsscli.training.detail import Sample, steps_for, train_detail
 
@@ -48,7 +50,25 @@ class Fitted:
     fit: Fit
     cells: dict[Studied, Tensor]
     # For examples left out in turn: labels from the coarse stages, and from the net, which has seen them.
-    unseen: dict[Studied, tuple[Tensor, Tensor]]
+    unseen: dict[Studied, list[Tensor]]
+
+
+class _Seen(NamedTuple):
+    """One view of an example."""
+
+    example: Studied
+    view: View
+    cells: Tensor
+    labels: Tensor
+    head: Tensor | None  # the trained head's log-chances, if the example is left out in turn
+
+
+@dataclass
+class _Tested:
+    seen: _Seen
+    labels: Tensor
+    pixels: Tensor
+    maps: Tensor  # what the latest stage made of it
 
 
 class Fitting:
@@ -75,50 +95,52 @@ class Fitting:
     def run(self, earlier: Fit | None = None) -> Fitted:
         """``earlier`` comes with a taught file, whose examples have no photographs, and is numbered like these."""
         lens = earlier.lens if earlier else self._lens()
-        cells = {example: self._cells(lens, example) for example in self.examples}
         photographed = {label for example in self.tested for label in example.shown}
         if earlier and (2 * len(self.photos) < len(self.examples) or len(photographed) < self.count - 1):
             self.tested = []
-        heads = {example: self.ask_head(example, self.by_image) for example in self.tested}
-        for example in self.tested:
-            self._doubt_other_classes(example, heads[example])
-        folds = [self._folds(example, cells[example].shape[:2]) for example in self.examples]
-        ridge, maps = fit_ridge(list(cells.values()), list(self.labels.values()), self.count, folds)
+        seen = [own for example in self.examples for own in self._seen(example, lens)]
+        cells = {own.example: own.cells for own in seen if own.view == ITSELF}
+        ridge, maps = fit_ridge(
+            [own.cells for own in seen], [own.labels for own in seen], self.count, list(map(self._folds, seen))
+        )
         if earlier and not self.tested:
             return Fitted(replace(earlier, ridge=ridge), cells, {})
-
-        ridged = dict(zip(self.examples, maps, strict=True))
-        truths = [self._without_unlearnt(self.labels[example]) for example in self.tested]
-        pixels = [detail_pixels(self.photos[example], cells[example]) for example in self.tested]
-        evidence = [blend.first_evidence(ridged[example], heads[example]) for example in self.tested]
-        first = blend.fit_blend(evidence, truths, blend.FIRST_GAINS)
-        evidence = [
-            blend.second_evidence(first.logits(own), cells[example].float(), colours)
-            for example, own, colours in zip(self.tested, evidence, pixels, strict=True)
+        tested = [
+            _Tested(own, self._without_unlearnt(own.labels), self._pixels(own), blend.first_evidence(ridged, own.head))
+            for own, ridged in zip(seen, maps, strict=True)
+            if own.head is not None
         ]
-        second = blend.fit_blend(evidence, truths, blend.SECOND_GAINS)
-        coarse = [second.logits(own).log_softmax(0) for own in evidence]
-        del evidence, maps, ridged
-
+        first = blend.fit_blend([own.maps for own in tested], [own.labels for own in tested], blend.FIRST_GAINS)
+        for own in tested:
+            own.maps = blend.second_evidence(first.logits(own.maps), own.seen.cells.float(), own.pixels)
+        second = blend.fit_blend([own.maps for own in tested], [own.labels for own in tested], blend.SECOND_GAINS)
+        for own in tested:
+            own.maps = second.logits(own.maps).log_softmax(0)
         detailed = (0, *self.learnt)
+        fit = Fit(lens, ridge, first, second, self._net(tested, detailed), detailed)
+        unseen = {}
+        for own in tested:
+            if self.by_image and own.seen.view == ITSELF:
+                fine = fit.fine(own.maps, own.seen.cells.float(), own.pixels)
+                unseen[own.seen.example] = [
+                    resized(logs, fine.shape[1:]).max(0).indices.byte() for logs in (own.maps, fine)
+                ]
+        return Fitted(fit, cells, unseen)
+
+    def _net(self, tested: Sequence[_Tested], detailed: tuple[int, ...]) -> DetailNet:
         numbers = torch.full((IGNORE + 1,), IGNORE, dtype=torch.uint8, device=self.encoders.device)
         numbers[list(detailed)] = torch.arange(len(detailed)).to(numbers)
         samples = [
             Sample(
-                pixel_features(colours).half(),
-                own_tokens(cells[example]),
-                logs[list(detailed)],
-                numbers[resized_labels(truth, colours.shape[1:]).long()],
+                pixel_features(own.pixels).half(),
+                own_tokens(own.seen.cells),
+                own.maps[list(detailed)],
+                numbers[resized_labels(own.labels, own.pixels.shape[1:]).long()],
             )
-            for example, colours, logs, truth in zip(self.tested, pixels, coarse, truths, strict=True)
+            for own in tested
         ]
         with self.reporter.track("Fitting to the examples", steps_for(samples)) as advance:
-            fit = Fit(lens, ridge, first, second, train_detail(samples, advance), detailed)
-        unseen = {}
-        for example, colours, logs in zip(self.tested if self.by_image else [], pixels, coarse, strict=False):
-            fine = fit.fine(logs, cells[example].float(), colours)
-            unseen[example] = resized(logs, fine.shape[1:]).max(0).indices.byte(), fine.max(0).indices.byte()
-        return Fitted(fit, cells, unseen)
+            return train_detail(samples, advance)
 
     def _lens(self) -> Lens:
         count = len(self.examples)
@@ -135,26 +157,43 @@ class Fitting:
                 advance(1)
         return Lens(whole, level, fit_basis(samples))
 
-    def _cells(self, lens: Lens, example: Studied) -> Tensor:
+    def _seen(self, example: Studied, lens: Lens) -> Iterator[_Seen]:
+        """The example, and further views of it unless tiles already multiply its cells."""
+        labels = self.labels[example]
         if isinstance(example.image, Remembered):
-            return unpack(example.image.cells)["cells"].half()
-        return lens.cells(self.encoders, example.image, example.codes).half()
+            yield _Seen(example, ITSELF, unpack(example.image.cells)["cells"].half(), labels, None)
+            return
+        head = self.ask_head(example, self.by_image) if example in self.tested else None
+        labels = labels if head is None else self._doubting_other_classes(example, head)
+        yield _Seen(example, ITSELF, lens.cells(self.encoders, example.image, example.codes).half(), labels, head)
+        for view in views_of(example.labels, len(self.examples))[1:] if lens.level == 1 else ():
+            square = view_pixels(example.image, view, (self.encoders.sides["dino"],) * 2)
+            whole = lens.whole.project(self.encoders.tile_tokens([square])[0])
+            cells = cell_features(whole, whole).half()
+            yield _Seen(example, view, cells, view.of(labels), None if head is None else view.of(head))
 
-    def _folds(self, example: Studied, grid: tuple[int, ...]) -> Tensor:
-        if example not in self.tested:
-            return torch.full(grid, -1, device=self.encoders.device)
+    def _pixels(self, seen: _Seen) -> Tensor:
+        return detail_pixels(self.photos[seen.example], seen.cells, seen.view)
+
+    def _folds(self, seen: _Seen) -> Tensor:
+        grid, device = seen.cells.shape[:2], self.encoders.device
+        if seen.head is None:
+            return torch.full(grid, -1, device=device)
         if self.by_image:
-            return torch.full(grid, self.tested.index(example), device=self.encoders.device)
-        rows, columns = (torch.arange(cells, device=self.encoders.device) * PATCHES // cells % 2 for cells in grid)
-        return 2 * rows[:, None] + columns
+            return torch.full(grid, self.tested.index(seen.example), device=device)
+        rows, columns = (torch.arange(cells, device=device) * PATCHES // cells % 2 for cells in grid)
+        return resized_labels(seen.view.of((2 * rows[:, None] + columns).byte()), grid).long()
 
-    def _doubt_other_classes(self, example: Studied, head: Tensor) -> None:
+    def _doubting_other_classes(self, example: Studied, head: Tensor) -> Tensor:
         """A cat's example says nothing of dogs. Where the head sees one in it, its background is not believed."""
-        others = [label for label in range(1, self.count) if label not in example.spoken_of]
-        if others:
-            labels = self.labels[example]
-            seen = resized_labels((head[others].amax(0) > head[0]).byte(), labels.shape) > 0
-            self.labels[example] = labels.masked_fill(seen & (labels == 0), IGNORE)
+        labels, others = (
+            self.labels[example],
+            [label for label in range(1, self.count) if label not in example.spoken_of],
+        )
+        if not others:
+            return labels
+        found = resized_labels((head[others].amax(0) > head[0]).byte(), labels.shape) > 0
+        return labels.masked_fill(found & (labels == 0), IGNORE)
 
     def _without_unlearnt(self, labels: Tensor) -> Tensor:
         """A class with one example is unknown to the fit that leaves it out, so nothing can be learnt there."""

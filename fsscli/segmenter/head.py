@@ -20,7 +20,7 @@ ABSENT = -20.0  # the logit of a class that is not there
 FINE_SIDE = 512
 VOTE_REACH = 1 / 80  # of a map's side: how far around a place the classes' claims to it are heard
 # Of ``Architecture.named_area``: some cells must pass the first for a name to be found, and the second seeds its mask.
-NAME_FOUND, NAME_SEED, NAME_CELLS = 1.0, 0.0, 3
+NAME_FOUND, NAME_SEED, NAME_CELLS = -1.2, -0.5, 3
 
 
 class Support(NamedTuple):

@@ -43,5 +43,7 @@ class Photo:
             return self.image
         return read_photo(self.source, side, self.bands)[0]
 
-    def stretched(self, height: int, width: int) -> Pixels:
-        return np.array(self.at_least(min(height, width)).resize((width, height), Image.Resampling.BILINEAR))
+    def stretched(self, height: int, width: int, window: Window = (0, 0, 1, 1)) -> Pixels:
+        image = self.at_least(min(height, width))
+        left, top, right, bottom = np.multiply(window, image.size * 2).tolist()
+        return np.array(image.resize((width, height), Image.Resampling.BILINEAR, (left, top, right, bottom)))

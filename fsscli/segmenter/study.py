@@ -119,17 +119,16 @@ class Study:
                     windows[labels[category]].append(window)
             if not example.partial:
                 whole |= {labels[c] for c in (labels if example.negative else example.categories) if c in labels}
-        guessed = {}
+        guessed, pixels = {}, next(iter(image.squares.values())) if isinstance(image, Photo) else None
         for label in sorted(windows.keys() | (marked.keys() - whole)):
             small = shrunk(marked[label].view(np.uint8), (self.head.side,) * 2) > 0
-            boxed = np.zeros_like(small)
             if label in windows:
-                objects, boxed = outlined(self.head, query, windows[label], texts.get(label))
+                objects = outlined(self.head, query, pixels, windows[label], texts.get(label))
                 small |= objects
                 marked[label] = marked[label] | (shrunk(objects.view(np.uint8), size) > 0)
             if label not in whole:
                 tokens = self.encoders.tokens(codes["dino"])[:, :, -1] if self.encoders.fitted_blocks else None
-                guessed[label] = shrunk(completed(self.head, query, tokens, small, boxed, texts.get(label)), size)
+                guessed[label] = shrunk(completed(self.head, query, pixels, tokens, small, texts.get(label)), size)
         return Studied(
             examples[-1].source,
             image,

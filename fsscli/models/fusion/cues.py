@@ -20,7 +20,7 @@ from fsscli.models.ops import foreground, masked_mean, min_max
 TAU = 0.73
 RIDGE = 4.0
 MATCH_SHARPNESS = 15
-SYNONYM_COSINE = 0.92
+SYNONYM_COSINE = 0.85
 
 
 class TextCues(NamedTuple):
