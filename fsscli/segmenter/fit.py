@@ -26,6 +26,13 @@ def refined(logs: Tensor, labels: Sequence[int], logits: Tensor) -> Tensor:
     return logs
 
 
+def mixed(coarse: Tensor, fine: Tensor, weight: float) -> Tensor:
+    """Log-chances on the grid of ``fine``, which has this share in them."""
+    if weight == 1:
+        return fine
+    return resized(coarse, fine.shape[1:]).exp().lerp_(fine.exp(), weight).clamp_min_(1e-9).log_()
+
+
 def detail_pixels(photo: Photo, cells: Tensor, view: View = ITSELF) -> Tensor:
     """uint8 [3, H, W], to go with these cells."""
     pixels = view_pixels(photo, view, (cells.shape[0] * CELL_PIXELS, cells.shape[1] * CELL_PIXELS))
@@ -55,6 +62,7 @@ class Fit:
     second: Blend
     net: DetailNet | None
     detailed: tuple[int, ...]  # the labels that ``net`` knows, in its order, with 0 first
+    net_weight: float  # its share of the result, beside the coarse chances'
 
     def coarse(self, ridge_maps: Tensor, head: Tensor, cells: Tensor, pixels: Tensor) -> Tensor:
         logits = self.first.logits(first_evidence(ridge_maps, head))
@@ -65,7 +73,7 @@ class Fit:
             return coarse
         embedded = self.net.embed(own_tokens(cells)[None])
         logits = self.net(pixel_features(pixels)[None], embedded, coarse[None, list(self.detailed)])[0]
-        return refined(coarse, self.detailed, logits.contiguous())
+        return mixed(coarse, refined(coarse, self.detailed, logits.contiguous()), self.net_weight)
 
     def log_chances(self, encoders: Encoders, photo: Photo, codes: Codes, head: Tensor) -> Tensor:
         """[L, H, W], given the trained head's."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,12 +21,14 @@ from fsscli.segmenter.examples import Remembered
 from fsscli.segmenter.fit import Fit, Lens, detail_pixels
 from fsscli.segmenter.photos import Photo
 from fsscli.segmenter.study import Studied
-from fsscli.segmenter.tiles import level_to_try, tiled_tokens
+from fsscli.segmenter.tiles import held_by_cells, level_to_try, tiled_tokens
 from fsscli.segmenter.views import ITSELF, View, view_pixels, views_of
 from fsscli.store.codec import unpack
 from fsscli.training.detail import Sample, steps_for, train_detail
 
 MOST_FITTED, MOST_TESTED = 64, 20  # images that the ridge learns from, and those of them that are left out in turn
+ENOUGH_FOR_NET = 3  # examples of a class
+NET_WEIGHTS = ((0.4, 0.7), (1, 0.55))  # by how well cells hold the masks: thin things rest on the net alone
 PATCHES = 4  # along a side of an image whose parts are left out, for want of other images
 
 
@@ -37,12 +40,6 @@ def spread_over_classes(examples: Sequence[Studied], most: int) -> list[Studied]
         counts.update(picked.shown or {0})
         waiting.remove(picked)
     return [example for example in examples if example not in waiting]
-
-
-def repeated(examples: Sequence[Studied]) -> list[int]:
-    """The labels that two or more of them show."""
-    counts = Counter(label for example in examples for label in example.shown)
-    return sorted(label for label, count in counts.items() if count >= 2)
 
 
 @dataclass(frozen=True)
@@ -88,8 +85,10 @@ class Fitting:
         self.photos = {e: e.image for e in self.examples if isinstance(e.image, Photo)}
         self.tested = spread_over_classes(list(self.photos), MOST_TESTED)
         shown = {label for example in self.tested for label in example.shown}
-        self.by_image = 2 * len(set(repeated(self.examples)) & shown) >= len(shown)
-        self.learnt = sorted(shown & set(repeated(self.examples)) if self.by_image else shown)
+        self.counts = Counter(label for example in self.examples for label in example.shown)
+        repeated = {label for label in shown if self.counts[label] >= 2}
+        self.by_image = 2 * len(repeated) >= len(shown)  # or else parts of images are left out
+        self.learnt = sorted(repeated if self.by_image else shown)
         self.labels = {example: torch.from_numpy(example.labels).to(encoders.device) for example in self.examples}
 
     def run(self, earlier: Fit | None = None) -> Fitted:
@@ -116,8 +115,13 @@ class Fitting:
         second = blend.fit_blend([own.maps for own in tested], [own.labels for own in tested], blend.SECOND_GAINS)
         for own in tested:
             own.maps = second.logits(own.maps).log_softmax(0)
-        detailed = (0, *self.learnt)
-        fit = Fit(lens, ridge, first, second, self._net(tested, detailed), detailed)
+        # The net would learn a rare class by heart, since leaving one of its examples out costs that class so much.
+        enough = min(ENOUGH_FOR_NET, len(self.examples) / 2) if self.by_image else 1
+        detailed = (0, *(label for label in self.learnt if self.counts[label] >= enough))
+        net = self._net(tested, detailed) if detailed[1:] else None
+        grid = self.encoders.tokens(self.examples[0].codes["dino"]).shape[:2]
+        held = held_by_cells(list(self.labels.values()), self.count, [(grid[0], grid[1])] * len(self.labels))
+        fit = Fit(lens, ridge, first, second, net, detailed, float(np.interp(held, *NET_WEIGHTS)))
         unseen = {}
         for own in tested:
             if self.by_image and own.seen.view == ITSELF:

@@ -10,6 +10,7 @@ from fsscli.config.settings import IGNORE
 from fsscli.models.fitted.maps import resized_labels
 
 LEAST_EXAMPLES = 2  # with exact masks; with fewer, none can be left out
+OPTIMISM = 0.6
 
 
 def pooled_iou(pairs: Iterable[tuple[Tensor, Tensor, Sequence[int]]], count: int) -> Tensor:
@@ -23,6 +24,13 @@ def pooled_iou(pairs: Iterable[tuple[Tensor, Tensor, Sequence[int]]], count: int
         shared[labels] += (table.diagonal() / found.numel())[labels]
         united[labels] += ((table.sum(0) + table.sum(1) - table.diagonal()) / found.numel())[labels]
     return shared / united.clamp_min(1e-9)
+
+
+def expected_percent(iou: float, examples: int) -> float | None:
+    """From the IoU on so many examples, left out in turn. New images vary more than a few examples do."""
+    if examples < LEAST_EXAMPLES:
+        return None
+    return round(100 * (iou - OPTIMISM * iou * (1 - iou) / examples**0.5), 1)
 
 
 def confidence(logs: Tensor, usual_shares: Sequence[float], strangeness: float) -> float:

@@ -13,14 +13,13 @@ from torch import Tensor
 
 from fsscli.data.examples import NEGATIVES
 from fsscli.models.encoders.base import Features
-from fsscli.models.fitted.maps import resized
 from fsscli.progress import Reporter
 from fsscli.segmenter.decision import likeliest, speck_shares
 from fsscli.segmenter.encoders import Codes
 from fsscli.segmenter.examples import Category
-from fsscli.segmenter.fit import Fit, refined
+from fsscli.segmenter.fit import Fit, mixed, refined
 from fsscli.segmenter.fitting import MOST_TESTED, Fitted, Fitting, spread_over_classes
-from fsscli.segmenter.forecast import LEAST_EXAMPLES, pooled_iou
+from fsscli.segmenter.forecast import expected_percent, pooled_iou
 from fsscli.segmenter.head import ABSENT, Answer, Support
 from fsscli.segmenter.likeness import Likeness
 from fsscli.segmenter.photos import Photo
@@ -28,7 +27,7 @@ from fsscli.segmenter.study import Studied, Study
 
 LEFT_OUT_SUPPORTS = 6  # of a class, that the head is shown when it is asked about another example
 MOST_COMPARED = 32  # examples that an image's likeness is measured against
-CAUTION = 12  # taken off the classes' logits in a wholly strange image
+SUREST = 6  # in a strange image no logit counts for more, and in a wholly strange one that is not enough
 
 
 class Judgement(NamedTuple):
@@ -124,33 +123,31 @@ class Lesson:
             doubted = head.log_chances(answers[: self.shown], absence, doubting=True)
             assert doubted is not None
             fitted = self.fitted(reporter).fit.log_chances(encoders, photo, codes, doubted)
-            logs = _mixed(refined(logs, range(1 + self.shown), fitted), logs, trust)
+            logs = mixed(logs, refined(logs, range(1 + self.shown), fitted), trust)
         if strangeness > 0 and absence and self.expects_to_fit and len(self.examples) > 1:
-            logs = torch.cat([logs[:1], logs[1:].clamp_max(0) - CAUTION * strangeness]).clamp_min(ABSENT)
-            logs = torch.cat([logs[:1].clamp_min(-CAUTION / 2), logs[1:]]).log_softmax(0)
+            logs = torch.cat([logs[:1].clamp_min(-SUREST), logs[1:] - (SUREST + 1) * strangeness]).log_softmax(0)
         return Judgement(logs, presence, trust, strangeness)
 
     def expected_iou(self, reporter: Reporter) -> Mapping[Category, float | None]:
         """In percent, from examples left out in turn. None where there are too few."""
         if self._taught and self._taught.expected is not None:
             return self._taught.expected
-        found: dict[Studied, Sequence[Tensor]] = dict(self.fitted(reporter).unseen) if self.expects_to_fit else {}
-        found = {example: labels for example, labels in (found or self._left_out).items() if example.exact}
-        stages = zip(*found.values(), strict=True)
-        truths = [(torch.from_numpy(example.labels), sorted(example.spoken_of)) for example in found]
-        scores = [
-            pooled_iou(((own, *truth) for own, truth in zip(stage, truths, strict=True)), 1 + len(self.categories))
-            for stage in stages
-        ]
+        fitted = self.fitted(reporter) if self.expects_to_fit else None
+        if fitted and fitted.unseen:
+            found, weights = fitted.unseen, [1 - fitted.fit.net_weight, fitted.fit.net_weight]
+        else:
+            found, weights = self._left_out, [1.0]
+        exact, scores = [example for example in found if example.exact], torch.zeros(1 + len(self.categories))
+        for stage, weight in enumerate(weights):
+            pairs = ((found[e][stage], torch.from_numpy(e.labels), sorted(e.spoken_of)) for e in exact)
+            scores += weight * pooled_iou(pairs, len(scores))
         return {
-            category: round(100 * float(torch.stack(scores)[:, label].mean()), 1)
-            if sum(label in example.shown for example in found) >= LEAST_EXAMPLES
-            else None
+            category: expected_percent(float(scores[label]), sum(label in example.shown for example in exact))
             for label, category in enumerate(self.categories, 1)
         }
 
     @cached_property
-    def _left_out(self) -> dict[Studied, Sequence[Tensor]]:
+    def _left_out(self) -> dict[Studied, list[Tensor]]:
         """The head's labels for each example, from the others."""
         pictured = [example for example in self.examples if isinstance(example.image, Photo) and example.exact]
         size = (self.study.head.side,) * 2
@@ -180,9 +177,3 @@ class Lesson:
         logs = head.log_chances(answers, absence=True, doubting=doubting)
         nothing = F.pad(torch.full((self.shown, 1, 1), ABSENT, device=self.study.encoders.device), (0, 0, 0, 0, 1, 0))
         return nothing if logs is None else logs
-
-
-def _mixed(fitted: Tensor, head: Tensor, trust: float) -> Tensor:
-    if trust == 1:
-        return fitted
-    return torch.lerp(resized(head, fitted.shape[1:]).exp(), fitted.exp(), trust).clamp_min(1e-9).log()

@@ -90,7 +90,8 @@ def save_taught(path: Path, facts: Mapping[str, Any], names: Sequence[str], less
             {"name": c.name, "by_name": c.found_by_name, "expected_iou": expected[c]} for c in lesson.categories
         ],
         "examples": examples,
-        "fit": fitted and {"level": fitted.fit.lens.level, "detailed": fitted.fit.detailed},
+        "fit": fitted
+        and {"level": fitted.fit.lens.level, "detailed": fitted.fit.detailed, "net_weight": fitted.fit.net_weight},
     }
     save_arrays(path, "taught", {name: values.cpu().numpy() for name, values in tensors.items()}, header)
 
@@ -186,4 +187,12 @@ def _read_fit(entry: dict[str, Any], tensors: Tensors) -> Fit:
         net = DetailNet(len(entry["detailed"]), weights["tokens.weight"].shape[1]).to(lens.whole.mean.device)
         net.requires_grad_(False).eval().load_state_dict(weights)
     blends = (Blend(**_part(name, tensors)) for name in ("first", "second"))
-    return Fit(lens, Ridge(**_part("ridge", tensors)), next(blends), next(blends), net, tuple(entry["detailed"]))
+    return Fit(
+        lens,
+        Ridge(**_part("ridge", tensors)),
+        next(blends),
+        next(blends),
+        net,
+        tuple(entry["detailed"]),
+        float(entry["net_weight"]),
+    )
