@@ -226,7 +226,7 @@ def test_the_cache_keeps_its_bound_and_the_start_of_a_larger_folder(monkeypatch)
         return "".join(hits)
 
     assert (run("abcdefgh"), run("abcdefgh")) == ("", "abcde")
-    os.utime("cache/features/c.safetensors", (0, 0))
+    os.utime("cache/features/c.fss-features", (0, 0))
     assert (run("x"), run("abdex"), run("c")) == ("", "abdex", "")
 
 

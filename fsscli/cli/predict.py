@@ -12,7 +12,6 @@ from fsscli.errors import FssError
 
 NO_EXAMPLE = "There is no example. Give --support IMAGE --mask PNG, --examples FOLDER, or --name for an everyday thing."
 Formats = Annotated[list[str] | None, Option("--format", help="Also overlay, coco, coco-rle, yolo, labelme or all.")]
-Workdir = Annotated[Path | None, Option(hidden=True)]  # accepted like everywhere else; nothing is stored there
 
 
 def _forecast(expected: Mapping[str, float | None]) -> list[str]:
@@ -35,7 +34,6 @@ def predict(
     seed: Annotated[int | None, Option(help="Of the YOLO export's split into train and val. Default: 0.")] = None,
     redo: Annotated[bool, Option("--redo", help="Predict the named images anew, also corrected ones.")] = False,
     absence: Annotated[bool, Option(help="Leave an image empty if it does not seem to show the class.")] = True,
-    workdir: Workdir = None,
     as_json: o.Json = False,
 ) -> None:
     """Label images from a few examples. The exit status is 1 if an image had to be skipped."""
@@ -84,7 +82,6 @@ def teach(
     corrections: Annotated[
         Path | None, Option(metavar="DIR", help="Also learn from the masks corrected in this --out of predict.")
     ] = None,
-    workdir: Workdir = None,
     as_json: o.Json = False,
 ) -> None:
     """Learn from examples, and save the result as one file for --weights. It holds no photograph."""

@@ -91,6 +91,7 @@ class Teaching:
     no_text: o.NoText = False
     sets: o.Sets = None
     device: o.Device = "auto"
+    workdir: Annotated[Path | None, Option(help="Cache features here, not in the user's cache folder.")] = None
 
     def __post_init__(self) -> None:
         if (self.name and self.examples and not self.support) or (self.classes and not self.examples):
@@ -136,6 +137,7 @@ class Teaching:
             fit=self.fit,
             bands=parse_bands(self.bands) if self.bands is not None else None,
             settings=o.overrides(self.sets),
+            cache=self.workdir,
             reporter=ConsoleReporter(),
         )
         if self.examples:

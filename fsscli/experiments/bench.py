@@ -74,7 +74,9 @@ class _Bench:
         for shots in (1, 5):
             result = Evaluation(self.experiment(shots=shots), 0, trained.run).score()
             yield result.seconds / result.computed
-        segmenter = Segmenter(trained.run, str(session.device), reporter=session.reporter)
+        segmenter = Segmenter(
+            trained.run, str(session.device), reporter=session.reporter, fit=False, cache=session.workdir
+        )
         label = int(dataset.areas[0, 1:].argmax()) + 1
         segmenter.add_example(dataset.image_path(0), dataset.labels(0) == label, name=dataset.name_of(label))
         paths = [dataset.image_path(view.image) for view in views[len(views) // 2 :]]

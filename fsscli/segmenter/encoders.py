@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -31,7 +32,7 @@ def _only(packed: Packed, names: Sequence[str]) -> Packed:
 class Encoders:
     """Any thread may use it."""
 
-    def __init__(self, model: Architecture, recipe: Recipe, device: torch.device) -> None:
+    def __init__(self, model: Architecture, recipe: Recipe, device: torch.device, cache: Path | None) -> None:
         self.device, self._clip_settings, self._head_reads = device, recipe.clip, model.features(recipe)
         self._names = dict(self._head_reads)
         self._backbones = {name: backbone(name, recipe) for name in self._names}
@@ -43,7 +44,7 @@ class Encoders:
             self.fitted_blocks = [f"block{number}" for number in numbers]
             self._names["dino"] = tuple(sorted({*self._names["dino"], *self.fitted_blocks}))
         self.sides = {name: item.settings.size for name, item in self._backbones.items()}
-        self._cache, self._loaded, self._loading = RecentFeatures(), dict[str, ImageEncoder](), threading.Lock()
+        self._cache, self._loaded, self._loading = RecentFeatures(cache), dict[str, ImageEncoder](), threading.Lock()
         self._texts: tuple[str, Tensor] | None = None
 
     def codes(self, photos: Sequence[Photo]) -> list[Codes]:

@@ -30,7 +30,7 @@ def expected_percent(iou: float, examples: int) -> float | None:
     """From the IoU on so many examples, left out in turn. New images vary more than a few examples do."""
     if examples < LEAST_EXAMPLES:
         return None
-    return round(100 * (iou - OPTIMISM * iou * (1 - iou) / examples**0.5), 1)
+    return max(0.1, round(100 * (iou - OPTIMISM * iou * (1 - iou) / examples**0.5), 1))
 
 
 def confidence(logs: Tensor, usual_shares: Sequence[float], strangeness: float) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -31,9 +32,11 @@ def _learnt(categories: Sequence[Category], examples: Sequence[Example]) -> tupl
 
 
 class Learning:
-    def __init__(self, model: Architecture, recipe: Recipe, device: torch.device, fits: bool) -> None:
+    def __init__(
+        self, model: Architecture, recipe: Recipe, device: torch.device, fits: bool, cache: Path | None
+    ) -> None:
         self.model, self.recipe, self.fits = model, recipe, fits
-        self.encoders = Encoders(model, recipe, device)
+        self.encoders = Encoders(model, recipe, device, cache)
         self._text_mode = text_mode(recipe)
         self._study = Study(self.encoders, Head(model, next(iter(self.encoders.sides.values())), recipe.eval.presence))
         self._taught: tuple[Contents, str | None] | None = None  # with the fingerprint under which its fit holds
@@ -77,7 +80,7 @@ class Learning:
         if self._taught:
             contents, fingerprint = self._taught
             unchanged = fingerprint == self.fingerprint(categories, examples)
-            taught = Taught(contents.fit_for(shown), contents.expected if unchanged else None)
+            taught = Taught(contents.fit_for(shown), contents.expected, unchanged)
         return Lesson(learnt, len(shown), studied, texts, self._study, self.fits, taught)
 
     def _prompts(self, categories: Sequence[Category]) -> Prompts | None:

@@ -16,7 +16,7 @@ from fsscli.models.encoders.base import Features
 from fsscli.progress import Reporter
 from fsscli.segmenter.decision import likeliest, speck_shares
 from fsscli.segmenter.encoders import Codes
-from fsscli.segmenter.examples import Category
+from fsscli.segmenter.examples import Category, reduced
 from fsscli.segmenter.fit import Fit, mixed, refined
 from fsscli.segmenter.fitting import MOST_TESTED, Fitted, Fitting, spread_over_classes
 from fsscli.segmenter.forecast import expected_percent, pooled_iou
@@ -26,6 +26,7 @@ from fsscli.segmenter.photos import Photo
 from fsscli.segmenter.study import Studied, Study
 
 LEFT_OUT_SUPPORTS = 6  # of a class, that the head is shown when it is asked about another example
+MEASURED_SIDE = 1200  # of the masks that the classes' widths are taken from
 MOST_COMPARED = 32  # examples that an image's likeness is measured against
 SUREST = 6  # in a strange image no logit counts for more, and in a wholly strange one that is not enough
 
@@ -42,7 +43,8 @@ class Taught:
     """What a taught file adds to its examples. Its fit is numbered like the lesson's classes."""
 
     fit: Fit | None
-    expected: Mapping[Category, float | None] | None  # None once the examples have changed
+    expected: Mapping[Category, float | None]
+    unchanged: bool  # whether its examples and classes are still all there is
 
 
 class Lesson:
@@ -70,7 +72,9 @@ class Lesson:
         if fits and self.shown and encoders.fitted_blocks:
             compared = spread_over_classes(examples, MOST_COMPARED)
             self._likeness = Likeness(encoders.tokens(example.codes["dino"]) for example in compared)
-        self.specks = speck_shares([example.labels for example in examples], 1 + len(categories))
+        self.specks = speck_shares(
+            [reduced(example.labels, MEASURED_SIDE) for example in examples], 1 + len(categories)
+        )
         self.usual_shares = [
             sum(label in example.shown for example in examples) / max(len(examples), 1)
             for label in range(1, len(categories) + 1)
@@ -82,15 +86,15 @@ class Lesson:
 
     @property
     def expects_to_fit(self) -> bool:
-        """False for examples so unlike each other that the next image will probably be unlike them too."""
-        return self._likeness is not None and median([own.trust for own in self._likeness.apart] or [1]) > 0
+        """Whether the examples are so like each other that the next image will probably be like them too."""
+        return self._likeness is not None and median([own.trust for own in self._likeness.apart] or [0]) > 0
 
     def fitted(self, reporter: Reporter) -> Fitted:
         """It is made on first use."""
         with self._fitting:
             if self._fitted is None:
                 taught = self._taught
-                if taught and taught.fit and taught.expected is not None:
+                if taught and taught.fit and taught.unchanged:
                     self._fitted = Fitted(taught.fit, {}, {})
                 else:
                     fitting = Fitting(self.examples, 1 + self.shown, self.study.encoders, self._ask_about, reporter)
@@ -124,13 +128,15 @@ class Lesson:
             assert doubted is not None
             fitted = self.fitted(reporter).fit.log_chances(encoders, photo, codes, doubted)
             logs = mixed(logs, refined(logs, range(1 + self.shown), fitted), trust)
-        if strangeness > 0 and absence and self.expects_to_fit and len(self.examples) > 1:
-            logs = torch.cat([logs[:1].clamp_min(-SUREST), logs[1:] - (SUREST + 1) * strangeness]).log_softmax(0)
+        if trust > 0 and strangeness > 0 and absence:  # it is of the examples' kind, but was taken another way
+            logs = torch.cat([logs[:1].clamp_min(-SUREST), logs[1:] - (SUREST + 1) * strangeness * trust]).log_softmax(
+                0
+            )
         return Judgement(logs, presence, trust, strangeness)
 
     def expected_iou(self, reporter: Reporter) -> Mapping[Category, float | None]:
         """In percent, from examples left out in turn. None where there are too few."""
-        if self._taught and self._taught.expected is not None:
+        if self._taught and self._taught.unchanged:
             return self._taught.expected
         fitted = self.fitted(reporter) if self.expects_to_fit else None
         if fitted and fitted.unseen:
@@ -141,8 +147,10 @@ class Lesson:
         for stage, weight in enumerate(weights):
             pairs = ((found[e][stage], torch.from_numpy(e.labels), sorted(e.spoken_of)) for e in exact)
             scores += weight * pooled_iou(pairs, len(scores))
+        earlier = self._taught.expected if self._taught else {}  # its examples cannot be left out again
         return {
             category: expected_percent(float(scores[label]), sum(label in example.shown for example in exact))
+            or earlier.get(category)
             for label, category in enumerate(self.categories, 1)
         }
 

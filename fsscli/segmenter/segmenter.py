@@ -40,6 +40,7 @@ from fsscli.store.runs import Run, locate_weights, runs_in
 
 DEFAULT_WEIGHTS = "fusion-general"
 DEFAULT_SHOTS = 10
+SCORING_ONLY = ("eval.shots", "eval.seeds", "eval.episodes", "eval.batch_size", "features", "data.", "runtime.")
 SHOWN_SIDE = 1024
 
 
@@ -66,14 +67,18 @@ class Segmenter:
         *,
         fit: bool = True,
         bands: Bands | None = None,
+        cache: Path | None = None,
     ) -> None:
         self.run, self.device, self.reporter, self.bands = run, pick_device(device), reporter or Reporter(), bands
+        for key in settings or {}:
+            if key.startswith(SCORING_ONLY):
+                raise FssError(f"{key} is a setting of fss evaluate, and changes no prediction. Leave it out.")
         self.recipe = recipes.with_absolute_paths(scoring_recipe(run, settings or {}))
         self.model = run.model(self.recipe, self.device).requires_grad_(False)
         self.mask_files: set[Path] = set()
         self.relearns = True  # if False, predictions use what ``prepare`` last learnt
         self._examples = Examples()
-        self._learning = Learning(self.model, self.recipe, self.device, fit)
+        self._learning = Learning(self.model, self.recipe, self.device, fit, cache)
         self._lesson: tuple[int, Lesson] | None = None  # with the version of the examples that it is from
         self._preparing = threading.Lock()
         if isinstance(run, TaughtFile):
@@ -90,6 +95,7 @@ class Segmenter:
         text: bool = True,
         fit: bool = True,
         bands: Bands | None = None,
+        cache: Path | None = None,
         settings: Mapping[str, Any] | None = None,
         reporter: Reporter | None = None,
     ) -> "Segmenter":
@@ -103,7 +109,7 @@ class Segmenter:
             )
         settings = {**({} if text else {"eval.text": False}), **(settings or {})}
         bands = bands or tuple(chosen[0].facts.get("bands") or ()) or None
-        return cls(chosen[0], device, settings, reporter, fit=fit, bands=bands)
+        return cls(chosen[0], device, settings, reporter, fit=fit, bands=bands, cache=cache)
 
     @torch.no_grad()
     def save(self, path: str | Path) -> None:
@@ -249,7 +255,10 @@ class Segmenter:
 
     @torch.no_grad()
     def prepare(self) -> None:
-        """Learn from the examples now, instead of on first use. Other threads predict as before meanwhile."""
+        """Learn from the examples now, instead of on first use. Other threads predict as before meanwhile.
+
+        With one example, or unlike ones, fitting waits for the first image that it would help.
+        """
         self._latest(with_fit=True)
 
     @torch.no_grad()
@@ -283,7 +292,7 @@ class Segmenter:
                 lesson = self._lesson[1]
             else:
                 lesson = self._learning.lesson(*self._examples.snapshot(), self.reporter)
-            if with_fit and lesson.expects_to_fit:
+            if with_fit and (lesson.expects_to_fit or (lesson.can_fit and not self.relearns)):
                 lesson.fitted(self.reporter)
             self._lesson = version, lesson
             return lesson

@@ -29,7 +29,7 @@ ITSELF = View()
 
 def view_pixels(photo: Photo, view: View, size: tuple[int, int]) -> Pixels:
     """At ``size``, as height and width."""
-    return np.ascontiguousarray(np.flip(photo.stretched(*size, view.window), [axis - 1 for axis in view.flipped]))
+    return np.ascontiguousarray(np.flip(photo.stretched(*size, view.window), tuple(axis - 1 for axis in view.flipped)))
 
 
 def views_of(labels: Labels, examples: int) -> list[View]:

@@ -17,15 +17,12 @@ from torch import Tensor
 
 from fsscli.devices import GB
 from fsscli.errors import FssError
-from fsscli.store.files import load_arrays, save_arrays
+from fsscli.store.files import LEFTOVERS, load_arrays, save_arrays
 
+SUFFIX = ".fss-features"  # no file of the user's has it, so none is removed if they name a folder of their own
 DEFAULT_GB = 20
 SPARE_BYTES = 2 * GB  # of the disk, which the cache leaves free
 RECOUNT_SHARE = 0.02  # of the bound: after writing this much, it looks at what other commands have added
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("FSS_CACHE_DIR") or platformdirs.user_cache_dir("fss")).expanduser() / "features"
 
 
 def _bound() -> float:
@@ -42,8 +39,9 @@ class RecentFeatures:
     A folder larger than the cache therefore keeps its first images. Plain rotation would keep none for the next run.
     """
 
-    def __init__(self) -> None:
-        self.folder, self._bound = cache_folder(), _bound()
+    def __init__(self, home: Path | None = None) -> None:
+        home = Path(home or os.environ.get("FSS_CACHE_DIR") or platformdirs.user_cache_dir("fss"))
+        self.folder, self._bound = home.expanduser() / "features", _bound()
         self._used: set[str] = set()
         self._room = 0.0  # what may be written before the next count
         self._full = self._bound == 0
@@ -76,13 +74,13 @@ class RecentFeatures:
             save_arrays(path, "features", {name: values.cpu().numpy() for name, values in tensors.items()}, {})
 
     def _path(self, key: str) -> Path:
-        return self.folder / f"{key}.safetensors"
+        return self.folder / f"{key}{SUFFIX}"
 
     def _make_room(self, wanted: float) -> float:
         """Remove old entries until ``wanted`` bytes fit, and return how many of them do."""
         self.folder.mkdir(0o700, parents=True, exist_ok=True)  # features tell much about an image
         files = []
-        for path in [*self.folder.glob("*.safetensors"), *self.folder.glob(".*.partial")]:
+        for path in [*self.folder.glob(f"*{SUFFIX}"), *self.folder.glob(LEFTOVERS)]:
             with contextlib.suppress(FileNotFoundError):
                 status = path.stat()
                 files.append((status.st_mtime, status.st_size, path))
