@@ -10,16 +10,20 @@ import pytest
 import torch
 from conftest import tiny_recipe, trained
 from PIL import Image
+from scipy import ndimage
+from skimage import data
 
 from fsscli import FssError, Segmenter
 from fsscli.experiments.evaluate import Evaluation
 from fsscli.experiments.experiment import Experiment
 from fsscli.models.fitted.maps import resized
 from fsscli.segmenter import encoders, fitting
+from fsscli.segmenter.completion import flooded
 from fsscli.segmenter.examples import Category
 from fsscli.store.files import load_arrays
 from fsscli.store.recent import RecentFeatures
 
+SAMPLE = Path(__file__).parents[1] / "sample"
 COLOURS = np.array([(120, 130, 110), (220, 40, 40), (40, 60, 220), (240, 230, 60)])
 
 
@@ -76,7 +80,7 @@ def test_without_fitting_it_gives_the_masks_of_evaluate(session, voc_template, a
         photo = segmenter.read(dataset.image_path(episode.query.image))
         logs = segmenter.chances(photo, absence=False).log()
         odds = resized((logs[1] - logs[0])[None], photo.shape)[0]
-        assert (odds - logits).abs().max() < (0.5 if arch == "mfgnet" else 1e-3)  # MFGNet's are resized twice
+        assert (odds - logits).abs().mean() < (0.2 if arch == "mfgnet" else 1e-4)  # MFGNet's are resized twice
         assert (segmenter.predict_photos([photo], absence=False)[0].labels != (logits > 0).numpy()).mean() < 0.01
         marked += int((logits > 0).sum())
     assert marked > 100
@@ -241,3 +245,44 @@ def test_a_damaged_or_unwritable_cache_changes_no_mask(teach, monkeypatch):
     monkeypatch.setenv("FSS_CACHE_GB", "much")
     with pytest.raises(FssError, match="FSS_CACHE_GB=much is not a size"):
         teach()
+
+
+def test_settings_that_only_scoring_reads_are_refused(teach):
+    with pytest.raises(FssError, match=r"eval\.seeds is a setting of fss evaluate"):
+        teach(settings={"eval.seeds": 3})
+
+
+def test_marks_in_a_plain_area_grow_to_its_edges_and_whole_objects_do_not():
+    image, truth = scene(0)
+    image[:20] = (200, 220, 255)
+    stroke = np.zeros(truth.shape, bool)
+    stroke[8:11, 30:60] = True
+    assert iou(flooded(image, stroke), (image == (200, 220, 255)).all(-1)) > 0.95
+    assert np.array_equal(flooded(image, truth == 1), truth == 1)
+
+
+@pytest.mark.usefixtures("real_data")
+def test_one_box_finds_the_other_coins():
+    coins, segmenter = data.coins(), Segmenter.load()
+    segmenter.add_example(coins, box=(305, 15, 365, 74), name="coin")
+    regions, count = ndimage.label(segmenter.predict(coins[:, ::-1]).labels)
+    assert 22 <= count <= 24
+    assert np.bincount(regions.ravel())[1:].min() > 400
+
+
+@pytest.mark.usefixtures("real_data")
+def test_a_name_alone_finds_an_everyday_thing_and_a_closer_look_outlines_a_small_one(monkeypatch):
+    segmenter = Segmenter.load()
+    segmenter.add_name("cat")
+    assert segmenter.predict(data.cat()).mask("cat").mean() > 0.6
+    assert not segmenter.predict(data.coffee()).labels.any()
+
+    large, truth = Image.fromarray(data.gravel()).convert("RGB").resize((3600, 2400)), np.zeros((2400, 3600), bool)
+    cut_out = Image.open(SAMPLE / "person.png").resize((300, 300))
+    large.paste(Image.open(SAMPLE / "person.jpg").resize((300, 300)), (2000, 900), cut_out)
+    truth[900:1200, 2000:2300] = cut_out
+    segmenter.remove_class("cat")
+    segmenter.add_example(data.camera(), box=(0, 60, 340, 512), name="person")
+    closer = iou(segmenter.predict(large, absence=False).labels > 0, truth)
+    monkeypatch.setattr("fsscli.segmenter.segmenter.look_closer", lambda *_: None)
+    assert closer > max(0.8, iou(segmenter.predict(large, absence=False).labels > 0, truth))

@@ -1,5 +1,6 @@
 """Files that earlier releases stored still open. A new format version adds a sample here, and removes none."""
 
+import contextlib
 import json
 import shutil
 from pathlib import Path
@@ -11,7 +12,9 @@ import torch
 from folders import batch, class_list, coco_masks, labelme_mask, named, run, yolo_masks
 from PIL import Image
 from safetensors import safe_open
+from test_segmenter import iou, scene
 
+from fsscli import Segmenter
 from fsscli.errors import FssError
 from fsscli.labelling.outputs import OutputFolder
 from fsscli.page.edit_log import EditLog
@@ -50,7 +53,15 @@ def model():
     return stored.model(stored.recipe, torch.device("cpu")).centre.any()
 
 
+def taught():
+    with contextlib.chdir(STORED.parent):  # where its tiny encoder's config lies
+        segmenter, (image, truth) = Segmenter.load(STORED / "taught-1.safetensors"), scene(9)
+        return iou(segmenter.predict(image).mask("red"), truth == 1) > 0.7
+
+
 OPENERS = {
+    "taught": taught,
+    "features": lambda: files.load_arrays(STORED / "features-1.safetensors", "features")[0]["rows"].ndim == 2,
     "index": lambda: files.load_arrays(STORED / "index-1.safetensors", "index")[1]["classes"][0] == "circle",
     "bank": lambda: files.load_arrays(STORED / "bank-1.safetensors", "bank")[0]["embeddings"].ndim == 2,
     "cache": cache,
