@@ -26,11 +26,9 @@ def refined(logs: Tensor, labels: Sequence[int], logits: Tensor) -> Tensor:
     return logs
 
 
-def mixed(coarse: Tensor, fine: Tensor, weight: float) -> Tensor:
-    """Log-chances on the grid of ``fine``, which has this share in them."""
-    if weight == 1:
-        return fine
-    return resized(coarse, fine.shape[1:]).exp().lerp_(fine.exp(), weight).clamp_min_(1e-9).log_()
+def mixed(coarse: Tensor, fine: Tensor, weight: Tensor) -> Tensor:
+    """The logarithm of the mixed chances, on the grid of ``fine``, which has the share ``weight`` in them."""
+    return resized(coarse.exp(), fine.shape[1:]).lerp(fine.exp(), weight).clamp_min_(1e-9).log_()
 
 
 def detail_pixels(photo: Photo, cells: Tensor, view: View = ITSELF) -> Tensor:
@@ -62,7 +60,7 @@ class Fit:
     second: Blend
     net: DetailNet | None
     detailed: tuple[int, ...]  # the labels that ``net`` knows, in its order, with 0 first
-    net_weight: float  # its share of the result, beside the coarse chances'
+    net_weights: tuple[float, ...]  # its share in each of them, beside the coarse chances
 
     def coarse(self, ridge_maps: Tensor, head: Tensor, cells: Tensor, pixels: Tensor) -> Tensor:
         logits = self.first.logits(first_evidence(ridge_maps, head))
@@ -72,8 +70,9 @@ class Fit:
         if self.net is None:
             return coarse
         embedded = self.net.embed(own_tokens(cells)[None])
-        logits = self.net(pixel_features(pixels)[None], embedded, coarse[None, list(self.detailed)])[0]
-        return mixed(coarse, refined(coarse, self.detailed, logits.contiguous()), self.net_weight)
+        given = coarse[list(self.detailed)].log_softmax(0)
+        logs = self.net(pixel_features(pixels)[None], embedded, given[None])[0].contiguous().log_softmax(0)
+        return refined(coarse, self.detailed, mixed(given, logs, logs.new_tensor(self.net_weights)[:, None, None]))
 
     def log_chances(self, encoders: Encoders, photo: Photo, codes: Codes, head: Tensor) -> Tensor:
         """[L, H, W], given the trained head's."""

@@ -28,7 +28,8 @@ from fsscli.training.detail import Sample, steps_for, train_detail
 
 MOST_FITTED, MOST_TESTED = 64, 20  # images that the ridge learns from, and those of them that are left out in turn
 ENOUGH_FOR_NET = 3  # examples of a class
-NET_WEIGHTS = ((0.4, 0.7), (1, 0.55))  # by how well cells hold the masks: thin things rest on the net alone
+THIN, THICK = 0.4, 0.7  # by ``held_by_cells``
+THICK_WEIGHT = 0.55  # the net's, beside the coarse chances; thin things rest on it alone
 PATCHES = 4  # along a side of an image whose parts are left out, for want of other images
 
 
@@ -115,13 +116,8 @@ class Fitting:
         second = blend.fit_blend([own.maps for own in tested], [own.labels for own in tested], blend.SECOND_GAINS)
         for own in tested:
             own.maps = second.logits(own.maps).log_softmax(0)
-        # The net would learn a rare class by heart, since leaving one of its examples out costs that class so much.
-        enough = min(ENOUGH_FOR_NET, len(self.examples) / 2) if self.by_image else 1
-        detailed = (0, *(label for label in self.learnt if self.counts[label] >= enough))
-        net = self._net(tested, detailed) if detailed[1:] else None
-        grid = self.encoders.tokens(self.examples[0].codes["dino"]).shape[:2]
-        held = held_by_cells(list(self.labels.values()), self.count, [(grid[0], grid[1])] * len(self.labels))
-        fit = Fit(lens, ridge, first, second, net, detailed, float(np.interp(held, *NET_WEIGHTS)))
+        detailed, weights = self._net_classes()
+        fit = Fit(lens, ridge, first, second, self._net(tested, detailed) if detailed[1:] else None, detailed, weights)
         unseen = {}
         for own in tested:
             if self.by_image and own.seen.view == ITSELF:
@@ -130,6 +126,17 @@ class Fitting:
                     resized(logs, fine.shape[1:]).max(0).indices.byte() for logs in (own.maps, fine)
                 ]
         return Fitted(fit, cells, unseen)
+
+    def _net_classes(self) -> tuple[tuple[int, ...], tuple[float, ...]]:
+        """The labels that the net learns, and its weight for each of them."""
+        rows, columns = self.encoders.tokens(self.examples[0].codes["dino"]).shape[:2]
+        masks = list(self.labels.values())
+        held = held_by_cells(masks, self.count, [(rows, columns)] * len(masks)).nan_to_num().tolist()
+        # It would learn a rare class by heart. That is worth it only for one that the cells cannot hold.
+        enough = min(ENOUGH_FOR_NET, len(self.examples) / 2) if self.by_image else 1
+        labels = [label for label in self.learnt if self.counts[label] >= enough or held[label - 1] < THICK]
+        weights = [float(np.interp(held[label - 1], (THIN, THICK), (1, THICK_WEIGHT))) for label in labels]
+        return (0, *labels), (float(np.mean(weights or [1])), *weights)
 
     def _net(self, tested: Sequence[_Tested], detailed: tuple[int, ...]) -> DetailNet:
         numbers = torch.full((IGNORE + 1,), IGNORE, dtype=torch.uint8, device=self.encoders.device)

@@ -127,7 +127,9 @@ class Lesson:
             doubted = head.log_chances(answers[: self.shown], absence, doubting=True)
             assert doubted is not None
             fitted = self.fitted(reporter).fit.log_chances(encoders, photo, codes, doubted)
-            logs = mixed(logs, refined(logs, range(1 + self.shown), fitted), trust)
+            if self.shown < len(self.categories):
+                fitted = refined(logs, range(1 + self.shown), fitted)
+            logs = fitted if trust == 1 else mixed(logs, fitted, logs.new_tensor(trust))
         if trust > 0 and strangeness > 0 and absence:  # it is of the examples' kind, but was taken another way
             logs = torch.cat([logs[:1].clamp_min(-SUREST), logs[1:] - (SUREST + 1) * strangeness * trust]).log_softmax(
                 0
@@ -139,11 +141,13 @@ class Lesson:
         if self._taught and self._taught.unchanged:
             return self._taught.expected
         fitted = self.fitted(reporter) if self.expects_to_fit else None
+        scores, net_weights = torch.zeros(2, 1 + len(self.categories))
         if fitted and fitted.unseen:
-            found, weights = fitted.unseen, [1 - fitted.fit.net_weight, fitted.fit.net_weight]
+            net_weights[list(fitted.fit.detailed)] = torch.tensor(fitted.fit.net_weights)
+            found, weights = fitted.unseen, [1 - net_weights, net_weights]
         else:
-            found, weights = self._left_out, [1.0]
-        exact, scores = [example for example in found if example.exact], torch.zeros(1 + len(self.categories))
+            found, weights = self._left_out, [torch.ones_like(scores)]
+        exact = [example for example in found if example.exact]
         for stage, weight in enumerate(weights):
             pairs = ((found[e][stage], torch.from_numpy(e.labels), sorted(e.spoken_of)) for e in exact)
             scores += weight * pooled_iou(pairs, len(scores))

@@ -91,7 +91,7 @@ def save_taught(path: Path, facts: Mapping[str, Any], names: Sequence[str], less
         ],
         "examples": examples,
         "fit": fitted
-        and {"level": fitted.fit.lens.level, "detailed": fitted.fit.detailed, "net_weight": fitted.fit.net_weight},
+        and {"level": fitted.fit.lens.level, "detailed": fitted.fit.detailed, "net_weights": fitted.fit.net_weights},
     }
     save_arrays(path, "taught", {name: values.cpu().numpy() for name, values in tensors.items()}, header)
 
@@ -117,7 +117,7 @@ class Contents:
 
         fit = replace(self.fit, first=renumbered(self.fit.first), second=renumbered(self.fit.second))
         if not set(fit.detailed) <= set(before):
-            return replace(fit, net=None, detailed=())
+            return replace(fit, net=None, detailed=(), net_weights=())
         return replace(fit, detailed=tuple(before.index(label) for label in fit.detailed))
 
 
@@ -194,5 +194,5 @@ def _read_fit(entry: dict[str, Any], tensors: Tensors) -> Fit:
         next(blends),
         net,
         tuple(entry["detailed"]),
-        float(entry["net_weight"]),
+        tuple(entry["net_weights"]),
     )

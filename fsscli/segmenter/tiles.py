@@ -50,17 +50,17 @@ def tiled_tokens(encoders: Encoders, photo: Photo, level: int, tile: int) -> Ten
     return total.div_(total.norm(dim=-1, keepdim=True))
 
 
-def held_by_cells(masks: Sequence[Tensor], count: int, grids: Sequence[tuple[int, int]]) -> float:
-    """How much of a class's area is left when its masks are averaged over cells and enlarged again: 0..1.
+def held_by_cells(masks: Sequence[Tensor], count: int, grids: Sequence[tuple[int, int]]) -> Tensor:
+    """How much of each class's area is left when its masks are averaged over cells and enlarged again: 0..1.
 
-    It is near 1 for large, round things, and low for thin or small ones. It is the mean over the classes.
+    It is near 1 for large, round things, low for thin or small ones, and NaN for a class that no mask shows.
     """
     kept, area = torch.zeros(2, count - 1, device=masks[0].device)
     for labels, (rows, columns) in zip(masks, grids, strict=True):
         shares = label_shares(labels, count, (rows * SUBCELLS, columns * SUBCELLS))[1:]
         kept += (resized(F.avg_pool2d(shares, SUBCELLS), shares.shape[1:]) * shares).sum((1, 2))
         area += shares.sum((1, 2))
-    return float((kept / area)[area > 0].mean()) if area.any() else 0.0
+    return kept / area
 
 
 def level_to_try(shapes: Sequence[tuple[int, int]], masks: Sequence[Tensor], count: int, tile: int, patch: int) -> int:
@@ -71,6 +71,6 @@ def level_to_try(shapes: Sequence[tuple[int, int]], masks: Sequence[Tensor], cou
         sizes = [rows * columns for rows, columns in cells]
         fits = sum(sizes) <= MOST_CELLS and max(sizes) * count <= MOST_CELL_LABELS
         has_pixels = longer >= NATIVE_PIXELS[finer] * max(cells[0]) * patch
-        if not (fits and has_pixels and held_by_cells(masks, count, grids) < HELD_ENOUGH[finer]):
+        if not (fits and has_pixels and held_by_cells(masks, count, grids).nanmean() < HELD_ENOUGH[finer]):
             return level
     return LEVELS[-1]
