@@ -29,6 +29,18 @@ def test_every_setting_has_a_row_with_the_values_of_the_pascal_recipes():
     assert checked == Recipe().flat().keys()
 
 
+def test_links_between_pages_lead_somewhere():
+    for name, page in PAGES.items():
+        own = ROOT / name if name == "README.md" else ROOT / "docs" / name
+        for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page):
+            path = own.parent / target if target else own
+            assert path.exists(), f"{name} links to {target}"
+            if heading:
+                titles = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
+                anchors = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+                assert heading in anchors, f"{name} links to {target}#{heading}"
+
+
 def test_the_equations_functions_exist():
     for file, name in re.findall(r"`([\w/]+\.py):(\w+)`", PAGES["models.md"] + PAGES["fusion.md"]):
         assert re.search(rf"(def|class) {name}\b", (ROOT / "fsscli/models" / file).read_text("utf-8"))
