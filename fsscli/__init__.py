@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from fsscli.segmenter.segmenter import Segmenter
 
 __all__ = ["FssError", "Prediction", "Segmenter", "__version__"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def __getattr__(name: str) -> Any:

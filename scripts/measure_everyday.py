@@ -17,7 +17,13 @@ from fsscli.experiments.evaluate import count_pixels
 from fsscli.metrics import iou
 
 LARGE, POOL, LACKING = 2048, 8, 10
-WAYS = {"name alone": (0, True), "1, head": (1, False), "1, fitted": (1, True), "5, head": (5, False), "5, fitted": (5, True)}
+WAYS = {
+    "name alone": (0, True),
+    "1, head": (1, False),
+    "1, fitted": (1, True),
+    "5, head": (5, False),
+    "5, fitted": (5, True),
+}
 
 dataset = open_session(Path(os.environ.get("FSS_WORKDIR", WORKDIR)), Path(sys.argv[1])).dataset
 random, pools, chosen = np.random.RandomState(0), {}, set()

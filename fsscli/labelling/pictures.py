@@ -14,7 +14,6 @@ from fsscli.formats.masks import Labels
 
 TINT = 0.3  # of a class's colour inside its outline
 UNKNOWN_TINT = 0.6
-GOLDEN = 0.618
 LINE_SHARE = 1 / 600  # of the picture's longer side
 
 
@@ -25,12 +24,13 @@ def _voc_palette() -> Labels:
 
 
 def _tints() -> Labels:
-    """Bright colours for pictures: the palette's first six, and then hues that lie far from the ones before."""
-    hues = 0.08 + GOLDEN * np.arange(256 - 7)
-    later = [colorsys.hsv_to_rgb(hue % 1, 0.45 if place % 2 else 1, 1) for place, hue in enumerate(hues)]
-    tints = (255 * np.concatenate([PALETTE[:7] > 0, later])).astype(np.uint8)
-    tints[IGNORE] = 128
-    return tints
+    """Colours for pictures, by label. Unlike the masks' palette, they are bright, and the first shows on tissue."""
+    # Steps of the golden angle come close to an earlier hue after five, so each five have their own shade.
+    shades = [(0.78, 1), (0.35, 1), (1, 0.7)]  # saturation and value
+    shares = [colorsys.hsv_to_rgb((0.47 + 0.382 * n) % 1, *shades[n // 5 % 3]) for n in range(-1, IGNORE)]
+    colours = (np.array(shares) * 255).astype(np.uint8)
+    colours[IGNORE] = 150
+    return colours
 
 
 PALETTE = _voc_palette()
@@ -62,7 +62,7 @@ def _edges(labels: Labels, width: int) -> NDArray[np.bool_]:
     return edges & (labels > 0) & (labels < IGNORE)
 
 
-def overlay_jpeg(photo: Image.Image, labels: Labels, side: int | None = None, tints: Labels = TINTS) -> bytes:
+def overlay_jpeg(photo: Image.Image, labels: Labels, side: int | None = None) -> bytes:
     """The classes tinted and outlined, and unknown pixels greyed. ``side`` limits the size."""
     height, width = labels.shape
     scale = min(1.0, side / max(height, width)) if side else 1.0
@@ -72,7 +72,7 @@ def overlay_jpeg(photo: Image.Image, labels: Labels, side: int | None = None, ti
     strengths = np.array([0, *[TINT] * (IGNORE - 1), UNKNOWN_TINT]) * 255
     strength = strengths.astype(np.uint8)[shown]
     strength[_edges(shown, max(1, round(LINE_SHARE * max(size))))] = 255
-    colours.putpalette(tints.tobytes())
+    colours.putpalette(TINTS.tobytes())
     photo = photo.resize(size, Image.Resampling.BILINEAR, reducing_gap=2)
     drawn = Image.composite(colours.convert("RGB"), photo, Image.fromarray(strength))
     return saved(drawn, "JPEG", quality=85, subsampling=0)  # halved colour would smear the lines

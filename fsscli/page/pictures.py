@@ -1,7 +1,6 @@
 """What the page is sent of an image: any window of it at the screen's resolution, and its thumbnail."""
 
 import base64
-import colorsys
 import math
 import threading
 import zlib
@@ -15,7 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fsscli.config.settings import IGNORE
 from fsscli.errors import FssError
 from fsscli.formats.images import Bands, Page, decoding, read_image, read_photo
 from fsscli.formats.masks import Labels
@@ -28,19 +26,6 @@ EXACT_PIXELS = 1_000_000  # an unscaled window up to this size is sent without l
 THUMBNAIL_SIDE = 200
 
 Source = tuple[Path | Page, tuple[int, ...]]  # an image and its stamp, so that no cache outlives a replaced file
-
-
-def _colours() -> Labels:
-    """By label. Unlike the masks' own palette, they suit a dark page, and the first stands out on tissue."""
-    # Steps of the golden angle come close to an earlier hue after five, so each five have their own shade.
-    shades = [(0.78, 1), (0.35, 1), (1, 0.7)]  # saturation and value
-    shares = [colorsys.hsv_to_rgb((0.47 + 0.382 * n) % 1, *shades[n // 5 % 3]) for n in range(-1, IGNORE)]
-    colours = (np.array(shares) * 255).astype(np.uint8)
-    colours[IGNORE] = 150
-    return colours
-
-
-COLOURS = _colours()
 
 
 @dataclass(frozen=True)
@@ -124,7 +109,7 @@ class Pictures:
     def thumbnail(self, source: Source, labels: Labels | None) -> bytes:
         small = self._small(source)
         shown = np.zeros((small.height, small.width), np.uint8) if labels is None else labels
-        return overlay_jpeg(small, shown, THUMBNAIL_SIDE, COLOURS)
+        return overlay_jpeg(small, shown, THUMBNAIL_SIDE)
 
     def _whole(self, source: Source) -> bytes:
         image, shape = read_photo(source[0], WHOLE_SIDE // 2, self._bands)

@@ -4,9 +4,9 @@ import threading
 from typing import Any
 
 from fsscli.labelling.entries import Entry
+from fsscli.labelling.pictures import TINTS
 from fsscli.page.desk import Desk
 from fsscli.page.jobs import Jobs
-from fsscli.page.pictures import COLOURS
 
 LETTERS = {"unlabelled": "u", "predicted": "p", "corrected": "a"}
 EDITED, UNREADABLE = "e", "x"
@@ -44,7 +44,7 @@ class Report:
             {
                 "number": number,
                 "name": name,
-                "colour": COLOURS[number].tolist(),
+                "colour": TINTS[number].tolist(),
                 "iou": learner.expected.get(number),
                 "history": learner.history.get(number, []),
             }
