@@ -12,7 +12,7 @@ QUERY_STEP, EXAMPLE_STEP = 7, 3  # every so many cells are compared
 # Distances in content. Most specialist images lie below the first, and most everyday photographs above the second.
 SAME_KIND, OTHER_KINDS = 0.42, 0.56
 # An image is strange from this many times the examples' usual distance in texture, and wholly so from the second.
-ODD, ALIEN = 2.5, 4.0
+ODD, ALIEN = 2.5, 3.5
 ODD_DISTANCE = 0.3  # below this it is never strange, however alike the examples are
 
 
