@@ -1,7 +1,7 @@
 """What fitting does to everyday photographs, with held-out heads: python scripts/measure_everyday.py VOC
 
 Each class gets eight val images, shared with other classes where possible. The first one or five are the examples.
-Every other chosen image that shows the class is scored, and ten that lack it are checked for marks.
+Every other chosen image that shows the class is scored, and 30 that lack it are checked for marks.
 """
 
 import os
@@ -16,7 +16,7 @@ from fsscli.cli.options import WORKDIR, open_session
 from fsscli.experiments.evaluate import count_pixels
 from fsscli.metrics import iou
 
-LARGE, POOL, LACKING = 2048, 8, 10
+LARGE, POOL, LACKING = 2048, 8, 30
 WAYS = {
     "name alone": (0, True),
     "1, head": (1, False),

@@ -209,5 +209,10 @@ def test_only_an_image_unlike_examples_that_are_alike_is_strange():
     ours, other = torch.randn(2, 64)
     likeness = Likeness(image(ours) for _ in range(3))
     near, far = likeness.distance(image(ours)), likeness.distance(image(other))
-    assert (near.trust, likeness.strangeness(near), far.trust, likeness.strangeness(far)) == (1, 0, 0, 1)
+    assert (likeness.trust(near), likeness.strangeness(near), likeness.trust(far), likeness.strangeness(far)) == (
+        1,
+        0,
+        0,
+        1,
+    )
     assert Likeness(image(kind) for kind in torch.randn(3, 64)).strangeness(far) == 0

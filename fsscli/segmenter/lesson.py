@@ -87,7 +87,7 @@ class Lesson:
     @property
     def expects_to_fit(self) -> bool:
         """Whether the examples are so like each other that the next image will probably be like them too."""
-        return self._likeness is not None and median([own.trust for own in self._likeness.apart] or [0]) > 0
+        return self._likeness is not None and median(list(map(self._likeness.trust, self._likeness.apart)) or [0]) > 0
 
     def fitted(self, reporter: Reporter) -> Fitted:
         """It is made on first use."""
@@ -122,7 +122,7 @@ class Lesson:
         if self._likeness is None:
             return Judgement(logs, presence, 0, 0)
         distance = self._likeness.distance(encoders.tokens(codes["dino"]))
-        trust, strangeness = distance.trust, self._likeness.strangeness(distance)
+        trust, strangeness = self._likeness.trust(distance), self._likeness.strangeness(distance)
         if trust > 0:
             doubted = head.log_chances(answers[: self.shown], absence, doubting=True)
             assert doubted is not None

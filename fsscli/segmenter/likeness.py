@@ -10,7 +10,8 @@ from torch import Tensor
 
 QUERY_STEP, EXAMPLE_STEP = 7, 3  # every so many cells are compared
 # Distances in content. Most specialist images lie below the first, and most everyday photographs above the second.
-SAME_KIND, OTHER_KINDS = 0.42, 0.56
+KINDS = (0.42, 0.56)
+KINDS_FOR_ONE = (0.36, 0.47)  # a fit to one example does not reach as far
 # An image is strange from this many times the examples' usual distance in texture, and wholly so from the second.
 ODD, ALIEN = 2.5, 3.5
 ODD_DISTANCE = 0.3  # below this it is never strange, however alike the examples are
@@ -21,11 +22,6 @@ class Distance(NamedTuple):
 
     texture: float  # by an early block
     content: float  # by the last
-
-    @property
-    def trust(self) -> float:
-        """The fit's weight beside the trained head's: 0..1."""
-        return float(np.interp(self.content, (SAME_KIND, OTHER_KINDS), (1, 0)))
 
 
 def _cells(tokens: Tensor, step: int) -> Tensor:
@@ -52,6 +48,10 @@ class Likeness:
 
     def distance(self, tokens: Tensor) -> Distance:
         return _nearest(_cells(tokens, QUERY_STEP), self._examples)
+
+    def trust(self, distance: Distance) -> float:
+        """The fit's weight beside the trained head's: 0..1."""
+        return float(np.interp(distance.content, KINDS if self.apart else KINDS_FOR_ONE, (1, 0)))
 
     def strangeness(self, distance: Distance) -> float:
         """0 for an image that is as like the examples as they are like each other, and up to 1."""
