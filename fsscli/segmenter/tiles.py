@@ -18,7 +18,7 @@ OVERLAP = 2 / 15  # of a tile
 HELD_ENOUGH = {2: 0.76, 3: 0.5, 4: 0.5, 6: 0.45, 8: 0.45}
 # The share of a level's pixels that the image must really have. One doubling pays even on enlarged pixels.
 NATIVE_PIXELS = {2: 0.4, 3: 0.9, 4: 0.9, 6: 0.9, 8: 0.9}
-MOST_CELLS, MOST_CELL_LABELS = 120_000, 250_000  # of all examples, and of one image times the labels; for memory
+MOST_CELLS, MOST_CELL_LABELS = 80_000, 250_000  # of all examples, and of one image times the labels; for memory
 
 
 def _overlap(tile: int) -> int:

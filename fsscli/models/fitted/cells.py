@@ -13,6 +13,7 @@ DEPTHS = (4 / 12, 7 / 12, 9 / 12, 1)  # of the blocks that are read, as shares o
 COMPONENTS = 192  # of each block
 WHITENING = 0.25  # each component is divided by its variance to this power
 SAMPLED_TOKENS = 2300
+PROJECTED_AT_ONCE = 4096  # tokens; those of many tiles are not copied whole
 AFFINITY_SHARPNESS = 10
 OWN, NEAR, ALIKE = 0.75, 0.5, 0.43  # the lengths of a cell's three parts; together they have unit length
 
@@ -25,8 +26,11 @@ class Basis(NamedTuple):
 
     def project(self, tokens: Tensor) -> Tensor:
         """Unit vectors [h, w, blocks, components]."""
-        centred = (tokens - self.mean).flatten(0, 1).transpose(0, 1)
-        return F.normalize(centred @ self.axes, dim=-1).transpose(0, 1).unflatten(0, tokens.shape[:2])
+        parts = [
+            F.normalize((part - self.mean).transpose(0, 1) @ self.axes, dim=-1).transpose(0, 1)
+            for part in tokens.flatten(0, 1).split(PROJECTED_AT_ONCE)
+        ]
+        return torch.cat(parts).unflatten(0, tokens.shape[:2])
 
 
 def sample_tokens(tokens: Tensor, images: int) -> Tensor:
