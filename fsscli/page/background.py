@@ -11,9 +11,10 @@ from functools import partial
 from fsscli.page.desk import Desk, Unreadable
 from fsscli.progress import Reporter
 
-AHEAD_NICENESS, LEARNING_NICENESS = 2, 6  # a click goes first, and then the image that the user will want next
+AHEAD_NICENESS, LEARNING_NICENESS = 12, 19  # a click goes first, and then the image that the user will want next
 IDLE_SECONDS = 0.2
 RETRY_SECONDS = 5.0
+CLICK_SECONDS = 0.25  # after an action begins, a fit stands still
 QUIET_SECONDS = 0.7  # after an action, before work that can wait
 
 Step = Callable[[], None]
@@ -54,6 +55,9 @@ class Background(Reporter):
         def advance(_: int) -> None:
             if self._stopping.is_set():
                 raise Stopped
+            # A fit's many small steps would hold the interpreter's lock against the click.
+            if threading.current_thread() in self._threads:
+                self._stopping.wait(self.last_action + CLICK_SECONDS - time.monotonic())
 
         yield advance
 
