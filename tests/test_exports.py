@@ -18,6 +18,7 @@ from scipy import ndimage
 
 from fsscli.formats.regions import regions
 from fsscli.labelling.outputs import OutputFolder
+from fsscli.labelling.pictures import TINTS
 from fsscli.labelling.publish import publish
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__:DeprecationWarning")
@@ -197,7 +198,7 @@ def test_the_review_pictures_outline_the_objects():
     run("dog", batch("in", 0))
     inside, picture = mask_of("0") == "dog", np.asarray(Image.open("out/review/large/0.jpg"), int)
     rim = inside & ~ndimage.binary_erosion(inside)
-    assert np.abs(picture[rim] - (255, 0, 0)).mean() < 25
+    assert np.abs(picture[rim] - TINTS[1]).mean() < 25
     assert picture[ndimage.binary_erosion(inside, iterations=3), 1].mean() > 120
 
 

@@ -80,7 +80,7 @@ def test_without_fitting_it_gives_the_masks_of_evaluate(session, voc_template, a
         photo = segmenter.read(dataset.image_path(episode.query.image))
         logs = segmenter.chances(photo, absence=False).log()
         odds = resized((logs[1] - logs[0])[None], photo.shape)[0]
-        assert (odds - logits).abs().mean() < (0.2 if arch == "mfgnet" else 1e-4)  # MFGNet's are resized twice
+        assert (odds - logits).abs().mean() < 1e-4
         assert (segmenter.predict_photos([photo], absence=False)[0].labels != (logits > 0).numpy()).mean() < 0.01
         marked += int((logits > 0).sum())
     assert marked > 100

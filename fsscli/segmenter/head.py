@@ -17,7 +17,7 @@ from fsscli.models.fitted.maps import blurred, resized
 from fsscli.segmenter.logits import model_inputs
 
 ABSENT = -20.0  # the logit of a class that is not there
-FINE_SIDE = 512
+FINE_SIDE = 1024
 VOTE_REACH = 1 / 80  # of a map's side: how far around a place the classes' claims to it are heard
 # Of ``Architecture.named_area``: some cells must pass the first for a name to be found, and the second seeds its mask.
 NAME_FOUND, NAME_SEED, NAME_CELLS = -1.2, -0.5, 3
@@ -39,8 +39,10 @@ class Head:
     side: int  # of its masks
     least_presence: float
 
-    def ask(self, query: Features, supports: Sequence[Support], text: Tensor | None) -> Answer | None:
-        """None if nothing shows or names the class."""
+    def ask(
+        self, query: Features, supports: Sequence[Support], text: Tensor | None, shape: tuple[int, int] | None = None
+    ) -> Answer | None:
+        """None if nothing shows or names the class. ``shape`` is the query's, in pixels."""
         if not any((support.mask == 1).any() for support in supports):
             return None
         used = [support for support in supports if self.model.learns_from(support.mask == 1)]
@@ -50,7 +52,7 @@ class Head:
         output = self.model(model_inputs(self.model, [query], images, masks == 1, texts, masks == IGNORE))
         logits = output.logits.float()
         if self.model.align_corners:  # all later steps take cells to tile the image
-            logits = self.model.resize(logits, (FINE_SIDE, FINE_SIDE))
+            logits = self.model.resize(logits, tuple(min(side, FINE_SIDE) for side in shape or (self.side,) * 2))
         tested = self.model.tests_absence() and output.presence is not None
         return Answer(logits[0], float(output.presence.sigmoid()) if tested and output.presence is not None else None)
 

@@ -101,21 +101,23 @@ class Lesson:
                     self._fitted = fitting.run(taught.fit if taught else None)
             return self._fitted
 
-    def answers(self, query: Features, labels: Sequence[int] | None = None) -> list[Answer | None]:
+    def answers(
+        self, query: Features, labels: Sequence[int] | None = None, shape: tuple[int, int] | None = None
+    ) -> list[Answer | None]:
         """The head's, for each class. Those not among ``labels`` get none."""
         head, found = self.study.head, list[Answer | None]()
         for label in range(1, len(self.categories) + 1):
             if labels is not None and label not in labels:
                 found.append(None)
             elif label <= self.shown:
-                found.append(head.ask(query, list(self._supports[label].values()), self.texts.get(label)))
+                found.append(head.ask(query, list(self._supports[label].values()), self.texts.get(label), shape))
             else:
                 found.append(head.ask_by_name(query, self.texts[label]))
         return found
 
     def judge(self, photo: Photo, codes: Codes, absence: bool, reporter: Reporter) -> Judgement:
         head, encoders = self.study.head, self.study.encoders
-        answers = self.answers(self.study.query(codes))
+        answers = self.answers(self.study.query(codes), shape=photo.shape)
         presence = {label: a.presence for label, a in enumerate(answers, 1) if a and a.presence is not None}
         logs = head.log_chances(answers, absence)
         assert logs is not None
