@@ -24,7 +24,7 @@ from fsscli.data.dataset import Dataset
 from fsscli.data.examine import examine, usable
 from fsscli.formats.detect import find_reader
 from fsscli.progress import Reporter
-from fsscli.segmenter.draft import Draft
+from fsscli.segmenter.drafting.draft import Draft
 
 GOAL, PATIENCE, LEAST_PIXELS, CARELESS = 0.85, 20, 500, 0.4
 

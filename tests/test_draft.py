@@ -23,13 +23,13 @@ from scipy import ndimage
 
 from fsscli import Segmenter
 from fsscli.errors import FssError
-from fsscli.segmenter import draft_sam
-from fsscli.segmenter.draft import Draft, Predicted
-from fsscli.segmenter.draft_fields import overlap, resized
-from fsscli.segmenter.draft_guess import Judge
-from fsscli.segmenter.draft_layers import Paint, Patch, Window
-from fsscli.segmenter.draft_options import Cue
-from fsscli.segmenter.draft_sam import FIRST_CORNER, LAST_CORNER, ON, ClickModel, Embedding
+from fsscli.segmenter.drafting import sam
+from fsscli.segmenter.drafting.draft import Draft, Predicted
+from fsscli.segmenter.drafting.fields import overlap, resized
+from fsscli.segmenter.drafting.guess import Judge
+from fsscli.segmenter.drafting.layers import Paint, Patch, Window
+from fsscli.segmenter.drafting.options import Cue
+from fsscli.segmenter.drafting.sam import FIRST_CORNER, LAST_CORNER, ON, ClickModel, Embedding
 
 RUN = Path(__file__).parent / "samples" / "stored" / "run-1"
 CPU = torch.device("cpu")
@@ -77,14 +77,14 @@ def load():
 def untaught():
     """With the random click model. No test may give it examples."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv(draft_sam.VARIABLE, "random")
+        patch.setenv(sam.VARIABLE, "random")
         segmenter = load()
         return segmenter, segmenter.drafter.encode(picture())
 
 
 @pytest.fixture
 def segmenter(monkeypatch):
-    monkeypatch.setattr("fsscli.segmenter.drafter.ClickModel", lambda device: Outliner())
+    monkeypatch.setattr("fsscli.segmenter.drafting.drafter.ClickModel", lambda device: Outliner())
     return load()
 
 
@@ -380,15 +380,15 @@ def test_missing_weights_are_named_with_the_remedy(monkeypatch, tmp_path):
     def offline(*_):
         raise ConnectionError
 
-    monkeypatch.delenv(draft_sam.VARIABLE, raising=False)
+    monkeypatch.delenv(sam.VARIABLE, raising=False)
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     with pytest.raises(FssError, match=r"could not be downloaded.*FSS_CLICK_WEIGHTS"):
         ClickModel(CPU)
-    monkeypatch.setenv(draft_sam.VARIABLE, str(tmp_path))
+    monkeypatch.setenv(sam.VARIABLE, str(tmp_path))
     with pytest.raises(FssError, match="there is no file"):
         ClickModel(CPU)
-    save_file({"other": torch.zeros(1)}, tmp_path / draft_sam.FILE)
+    save_file({"other": torch.zeros(1)}, tmp_path / sam.FILE)
     with pytest.raises(FssError, match="Fetch that file again"):
         ClickModel(CPU)
 
@@ -399,11 +399,11 @@ def test_only_a_draft_imports_the_click_models_library():
 
 
 def test_the_click_model_answers_as_its_library_does(monkeypatch):
-    monkeypatch.setenv(draft_sam.VARIABLE, "random")
+    monkeypatch.setenv(sam.VARIABLE, "random")
     model, image = ClickModel(CPU), Image.fromarray(picture()[:64, :64])
     before = np.random.RandomState(0).randn(16, 16).astype(np.float32)
     masks, qualities = model.masks(model.encode(image), [(20.5 / 64, 30.5 / 64, ON)], before, (16, 16))
-    pixels = (np.array(image) / 255 - draft_sam.MEAN) / draft_sam.DEVIATION
+    pixels = (np.array(image) / 255 - sam.MEAN) / sam.DEVIATION
     model.network.backbone_feature_sizes = [(16, 16), (8, 8), (4, 4)]
     expected = model.network(
         torch.from_numpy(pixels).float().permute(2, 0, 1)[None],
@@ -416,9 +416,9 @@ def test_the_click_model_answers_as_its_library_does(monkeypatch):
 
 
 def test_the_real_click_model_outlines_a_disc(monkeypatch):
-    if not isinstance(huggingface_hub.try_to_load_from_cache(draft_sam.REPOSITORY, draft_sam.FILE), str):
+    if not isinstance(huggingface_hub.try_to_load_from_cache(sam.REPOSITORY, sam.FILE), str):
         pytest.skip("the click model has not been downloaded")
-    monkeypatch.delenv(draft_sam.VARIABLE, raising=False)
+    monkeypatch.delenv(sam.VARIABLE, raising=False)
     draft = load().draft(picture())
     draft.click(*BLUE[0])
     assert overlap(draft.labels == 1, disc(*BLUE[0])) > 0.85

@@ -16,7 +16,7 @@ from fsscli.page.edit_log import EditLog, Json
 from fsscli.page.learner import Learner
 from fsscli.page.pictures import Window, plane
 from fsscli.progress import Reporter
-from fsscli.segmenter.draft import Draft
+from fsscli.segmenter.drafting.draft import Draft
 from fsscli.store.files import Damaged
 
 

@@ -24,8 +24,9 @@ from fsscli.formats.images import Bands, Picture, describe, locate
 from fsscli.formats.masks import Labels, MaskValue, box_edges, read_mask
 from fsscli.progress import Reporter
 from fsscli.segmenter.decision import Prediction, decide
-from fsscli.segmenter.draft import Draft
-from fsscli.segmenter.drafter import Drafter, Scene
+from fsscli.segmenter.drafting.draft import Draft
+from fsscli.segmenter.drafting.drafter import Drafter
+from fsscli.segmenter.drafting.scene import Scene
 from fsscli.segmenter.encoders import Codes
 from fsscli.segmenter.examples import Category, Example, Examples, reduced
 from fsscli.segmenter.forecast import confidence

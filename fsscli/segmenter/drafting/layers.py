@@ -17,7 +17,7 @@ from scipy import ndimage
 from fsscli.errors import FssError
 from fsscli.formats.images import opened
 from fsscli.formats.masks import Labels
-from fsscli.segmenter.draft_fields import Field, Mask
+from fsscli.segmenter.drafting.fields import Field, Mask
 
 Places = NDArray[np.float64]
 

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from scipy import ndimage, sparse
 from torch import Tensor
 
-from fsscli.segmenter.draft_fields import SURE, Field, Mask, pieces, resized, signed_distance, touching
-from fsscli.segmenter.draft_sam import Embedding
+from fsscli.segmenter.drafting.fields import SURE, Field, Mask, pieces, resized, signed_distance, touching
+from fsscli.segmenter.drafting.sam import Embedding
 
 SIDE = 96  # of the grid of looks
 RIDGE = 2.0

@@ -2,30 +2,19 @@
 
 import threading
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fsscli.formats.images import Picture
 from fsscli.formats.masks import Labels
-from fsscli.segmenter.draft import Draft, Predicted
-from fsscli.segmenter.draft_alike import Looks
-from fsscli.segmenter.draft_sam import ClickModel, Embedding
-from fsscli.segmenter.photos import Photo
+from fsscli.segmenter.drafting.alike import Looks
+from fsscli.segmenter.drafting.draft import Draft, Predicted
+from fsscli.segmenter.drafting.sam import ClickModel
+from fsscli.segmenter.drafting.scene import Scene
 
 if TYPE_CHECKING:
     from fsscli.segmenter.segmenter import Segmenter
-
-
-@dataclass(frozen=True)
-class Scene:
-    """An image, encoded for drafts. It stays valid when the examples change."""
-
-    picture: Picture
-    photo: Photo
-    embedding: Embedding
-    looks: Looks
 
 
 class Drafter:

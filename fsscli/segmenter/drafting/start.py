@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
-from fsscli.segmenter.draft_fields import SURE, Field, Mask, overlap, pieces, resized, signed_distance
-from fsscli.segmenter.draft_sam import FIRST_CORNER, LAST_CORNER, ON, ClickModel, Embedding
+from fsscli.segmenter.drafting.fields import SURE, Field, Mask, overlap, pieces, resized, signed_distance
+from fsscli.segmenter.drafting.sam import FIRST_CORNER, LAST_CORNER, ON, ClickModel, Embedding
 
 MOST_PIECES = 4
 LEAST_SHARE = 0.15  # of the largest piece of its class

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from fsscli.segmenter.draft_alike import Looks
-from fsscli.segmenter.draft_fields import SURE, Field, Mask, depths, signed_distance, stability, touching
-from fsscli.segmenter.draft_layers import spread
-from fsscli.segmenter.draft_sam import FIRST_CORNER, LAST_CORNER, OFF, ON, ClickModel, Embedding, Point
+from fsscli.segmenter.drafting.alike import Looks
+from fsscli.segmenter.drafting.fields import SURE, Field, Mask, depths, signed_distance, stability, touching
+from fsscli.segmenter.drafting.layers import spread
+from fsscli.segmenter.drafting.sam import FIRST_CORNER, LAST_CORNER, OFF, ON, ClickModel, Embedding, Point
 
 STROKE_POINTS = 4  # of a scribble, for the click model
 MOST_POINTS = 24

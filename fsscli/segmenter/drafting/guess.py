@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage, special
 
-from fsscli.segmenter.draft_alike import foretold, with_alike, without_alike
-from fsscli.segmenter.draft_fields import SURE, Field, Mask, depths, overlap, pieces, stability, touching
-from fsscli.segmenter.draft_options import Cue, Evidence, Option, Options, confirmed
+from fsscli.segmenter.drafting.alike import foretold, with_alike, without_alike
+from fsscli.segmenter.drafting.fields import SURE, Field, Mask, depths, overlap, pieces, stability, touching
+from fsscli.segmenter.drafting.options import Cue, Evidence, Option, Options, confirmed
 
 # What each trait adds to an option's log-odds. See Judge for their meanings.
 WEIGHTS = {
