@@ -11,6 +11,7 @@ import yaml
 from conftest import save_mask
 from folders import SHAPE, areas, batch, coco_masks, labelme_mask, mask_of, paint, run, scene, yolo_masks
 from hypothesis import given
+from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import ExifTags, Image, ImageDraw
 from pycocotools import mask as rle
@@ -31,6 +32,16 @@ def drawn(labels):
         filled += region.label * rle.decode(rle.frPyObjects([region.polygon().ravel().tolist()], *labels.shape))[..., 0]
         ImageDraw.Draw(canvas).polygon(region.edge_pixels().ravel().tolist(), region.label, region.label)
     return filled, np.asarray(canvas)
+
+
+@given(arrays(np.uint8, st.tuples(st.integers(1, 8), st.integers(1, 8)), elements=st.sampled_from([0, 1, 2, 255])))
+def test_regions_are_the_connected_areas_of_each_class_in_order(labels):
+    expected = []
+    for label in (1, 2):
+        numbers = ndimage.label(labels == label, np.ones((3, 3)))[0]
+        windows = enumerate(ndimage.find_objects(numbers), 1)
+        expected += [(label, window, (numbers[window] == number).tolist()) for number, window in windows]
+    assert [(region.label, region.window, region.inside.tolist()) for region in regions(labels)] == expected
 
 
 @given(arrays(bool, (9, 11)))

@@ -11,7 +11,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 from pycocotools import mask as rle
-from scipy import ndimage
+from scipy import sparse
 
 from fsscli.config.settings import IGNORE
 from fsscli.formats.masks import Labels
@@ -125,11 +125,41 @@ class Region:
         return filled + (self.window[1].start - 1, self.window[0].start - 1)
 
 
+def _runs(labels: Labels, highest: int) -> NDArray[np.intp]:
+    """The stretches of one class along a row, in reading order: [label, row, left and right, runs]."""
+    begins = np.ones(labels.shape, bool)
+    np.not_equal(labels[:, 1:], labels[:, :-1], out=begins[:, 1:])
+    starts = np.flatnonzero(begins)
+    rows, lefts = np.divmod(starts, labels.shape[1])
+    runs = np.stack([labels[rows, lefts], rows, lefts, lefts + np.diff(starts, append=labels.size)])
+    return runs[:, (runs[0] > 0) & (runs[0] <= highest)]
+
+
+def _region_numbers(runs: NDArray[np.intp], width: int) -> NDArray[np.int32]:
+    """Runs of one class that touch get one number. The numbers rise with each region's first run."""
+    labels, rows, lefts, rights = runs
+    stride = width + 1  # so that a row's end does not touch the next row's start
+    starts, ends = rows * stride + lefts, rows * stride + rights
+    first_below = np.searchsorted(ends, starts + stride)
+    counts = np.searchsorted(starts, ends + stride, "right") - first_below
+    upper = np.repeat(np.arange(len(counts)), counts)
+    lower = first_below[upper] + np.arange(len(upper)) - (counts.cumsum() - counts)[upper]
+    joined = labels[upper] == labels[lower]
+    links = sparse.coo_array((joined[joined], (upper[joined], lower[joined])), (len(counts), len(counts)))
+    return sparse.csgraph.connected_components(links, directed=False)[1]
+
+
 def regions(labels: Labels, highest: int = IGNORE - 1) -> Iterator[Region]:
-    """By class, and then from the top down."""
-    for label, window in enumerate(ndimage.find_objects(labels, highest), 1):
-        if window is not None:
-            parts = ndimage.label(labels[window] == label, np.ones((3, 3)))[0]
-            for number, part in enumerate(ndimage.find_objects(parts), 1):
-                rows, columns = (slice(a.start + b.start, a.start + b.stop) for a, b in zip(window, part, strict=True))
-                yield Region(label, (rows, columns), parts[part] == number, labels.shape)
+    """By class, and then from the top down. They are found from runs, of which a large mask has few."""
+    runs = _runs(labels, highest)
+    if not runs.size:
+        return
+    numbers = _region_numbers(runs, labels.shape[1])
+    order = np.lexsort((numbers, runs[0]))
+    for own in np.split(runs[:, order], np.flatnonzero(np.diff(numbers[order])) + 1, axis=1):
+        (label, *_), rows, lefts, rights = own.tolist()
+        top, bottom, left, right = rows[0], rows[-1] + 1, min(lefts), max(rights)
+        inside = np.zeros((bottom - top, right - left), bool)
+        for row, start, end in zip(rows, lefts, rights, strict=True):
+            inside[row - top, start - left : end - left] = True
+        yield Region(label, (slice(top, bottom), slice(left, right)), inside, labels.shape)
