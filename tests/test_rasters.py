@@ -11,6 +11,7 @@ from skimage import data
 
 from fsscli import Segmenter
 from fsscli.errors import FssError
+from fsscli.formats import tiffs
 from fsscli.formats.images import Page, image_shape, is_plain, pages_of, parse_bands, read_image, stated_shape
 
 RANDOM = np.random.RandomState(0)
@@ -263,3 +264,30 @@ def test_deep_copies_get_the_photographs_mask_from_real_encoders(tmp_path):
     for kind in ("12 bits", "narrow", "a little over 1"):
         found = segmenter.predict(saved(tmp_path / "a.tif", DEEPER[kind](photo), photometric="rgb")).labels > 0
         assert (found & wanted).sum() / (found | wanted).sum() >= 0.95
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    ("shape", "options", "is_plain_to_see"),
+    [
+        ((20, 30), {}, True),
+        ((20, 30, 3), {"byteorder": ">"}, True),
+        ((20, 30), {"imagej": True}, True),
+        ((20, 30), {"ome": True}, True),
+        ((20, 30, 3), {"metadata": None}, True),
+        ((20, 30), {"bigtiff": True}, False),
+        ((5, 20, 30), {"metadata": None}, False),
+        ((5, 20, 30), {"truncate": True}, False),
+        ((5, 20, 30), {"imagej": True, "truncate": True, "metadata": {"axes": "ZYX"}}, False),
+        ((5, 32, 32), {"volumetric": True, "tile": (16, 16, 16), "metadata": None}, False),
+        ((3, 20, 30), {"photometric": "rgb", "planarconfig": "separate", "metadata": {"axes": "ZYX"}}, False),
+    ],
+)
+def test_the_quick_look_at_a_tiff_takes_no_stack_for_one_picture(tmp_path, shape, options, is_plain_to_see):
+    path = tmp_path / "image.tif"
+    tifffile.imwrite(path, np.zeros(shape, np.uint8), **options)
+    assert tiffs.is_plainly_single(path) == is_plain_to_see
+    assert len(pages_of(path)) == len(tiffs.planes_in(path))
+    for length in (6, 9, 30):
+        path.write_bytes(b"II*\0\x08\0\0\0\x09\0".ljust(length, b"\1")[:length])
+        assert pages_of(path) == [path]

@@ -206,7 +206,7 @@ def pages_of(path: Path) -> list[Path | Page]:
     try:
         with _reading(str(path)):
             if tiffs.is_tiff(path):
-                count = len(tiffs.planes_in(path))
+                count = 1 if tiffs.is_plainly_single(path) else len(tiffs.planes_in(path))
             else:
                 with _open_file(path) as image:
                     count = _frames(image)

@@ -3,6 +3,8 @@
 import itertools
 import logging
 import math
+import re
+import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -18,6 +20,7 @@ from fsscli.formats.rasters import Raster
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 MAX_PAGES = 100_000
+MAX_DESCRIPTION = 65_536  # bytes that are searched for signs of a stack
 MAX_TRAILING_BANDS = 16  # a last axis this short, in an array saved without axes, holds bands
 WITHIN_PICTURE = "YXCS"  # every other axis runs over pages
 SLIDE_EXTRAS = ("Thumbnail", "Label", "Macro")
@@ -32,6 +35,10 @@ TURNS = {
     8: (True, -1, 1),
 }
 UPRIGHT = (False, 1, 1)
+DESCRIPTION = 270  # the tag
+STACK_TAGS = {330, 32997, 33628, 33629}  # SubIFDs, ImageDepth, and MetaMorph's
+STACK_WORDS = re.compile(rb"(images|slices|frames)=(?!1\b)|shape")  # of ImageJ's and tifffile's descriptions
+FLAT_SHAPE = re.compile(rb'\{"shape": \[\d+, \d+(, [34])?\]\}[\0 ]*')
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # or its remarks on odd tags reach the terminal
 
@@ -53,6 +60,29 @@ class Plane:
 def is_tiff(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(4) in SIGNATURES
+
+
+def is_plainly_single(path: Path) -> bool:
+    """Whether it has one directory, and no sign of a stack in that. Else ask ``planes_in``, which is much slower."""
+    with path.open("rb") as file:
+        order = {b"II*\0": "<", b"MM\0*": ">"}.get(file.read(4))
+        if order is None:
+            return False
+        try:
+            file.seek(*struct.unpack(f"{order}I", file.read(4)))
+            (count,) = struct.unpack(f"{order}H", file.read(2))
+            tags = list(struct.iter_unpack(f"{order}HHII", file.read(12 * count)))  # code, type, length and offset
+        except struct.error:
+            return False
+        if file.read(4) != bytes(4) or any(code in STACK_TAGS for code, *_ in tags):
+            return False
+        for code, _, length, offset in tags:
+            if code == DESCRIPTION:
+                file.seek(offset)
+                text = file.read(min(length, MAX_DESCRIPTION))
+                if STACK_WORDS.search(text) and not FLAT_SHAPE.fullmatch(text):
+                    return False
+    return True
 
 
 def _open(path: Path) -> tifffile.TiffFile:
