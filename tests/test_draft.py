@@ -17,6 +17,7 @@ import torch.nn.functional as F
 from conftest import TINY_CLIP
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from PIL import Image
 from safetensors.torch import save_file
 from scipy import ndimage
@@ -25,10 +26,10 @@ from fsscli import Segmenter
 from fsscli.errors import FssError
 from fsscli.segmenter.drafting import sam
 from fsscli.segmenter.drafting.draft import Draft, Predicted
-from fsscli.segmenter.drafting.fields import overlap, resized
+from fsscli.segmenter.drafting.fields import depths, distance_to, overlap, resized, touching
 from fsscli.segmenter.drafting.guess import Judge
 from fsscli.segmenter.drafting.layers import Paint, Patch, Window
-from fsscli.segmenter.drafting.options import Cue
+from fsscli.segmenter.drafting.options import Cue, Option
 from fsscli.segmenter.drafting.sam import FIRST_CORNER, LAST_CORNER, ON, ClickModel, Embedding
 
 RUN = Path(__file__).parent / "samples" / "stored" / "run-1"
@@ -57,11 +58,11 @@ class Outliner:
     """A click model for ``picture``: it outlines the discs that are pointed at, and its features are colours."""
 
     def encode(self, image):
-        colours = torch.from_numpy(np.array(image)).permute(2, 0, 1)[None] / 255
+        colours = torch.from_numpy(np.array(image)) / 255
         return Embedding(colours, [colours, colours])
 
     def masks(self, embedding, points, before, grid):
-        numbers = ndimage.label(embedding.coarse[0].amax(0).numpy() > 0.5)[0]
+        numbers = ndimage.label(embedding.coarse.amax(2).numpy() > 0.5)[0]
         corners = [(x, y) for x, y, kind in points if kind in (FIRST_CORNER, LAST_CORNER)]
         places = [(x, y) for x, y, kind in points if kind == ON] or [np.mean(corners, 0) if corners else (0, 0)]
         chosen = [numbers[int(y * len(numbers)), int(x * numbers.shape[1])] for x, y in places]
@@ -272,6 +273,20 @@ def test_a_click_is_central_to_the_fault_that_it_lies_deepest_in():
         assert Judge([cue], None).centrality(cue, truth.depths) == pytest.approx(depth[44, 60] / depth.max(), abs=0.12)
 
 
+@given(PLACES, PLACES, PLACES, st.integers(0, 150))
+def test_the_judge_loses_nothing_by_looking_only_around_the_masks(click, shown, meant, radius):
+    cue, mask = Cue("click", True, np.divide([click], SHAPE[::-1]), disc(*shown)), disc(*meant, radius)
+    judge, option = Judge([cue], None), Option(np.where(mask, 8, -8).astype(np.float32), "alone", "local")
+    assert judge.traits(option)["central"] == pytest.approx(judge.centrality(cue, depths(mask)))
+
+
+@given(arrays(bool, (7, 9)), arrays(bool, (7, 9)))
+def test_pieces_and_distances_are_those_of_scipy(mask, marked):
+    assert np.array_equal(touching(mask, marked), ndimage.binary_propagation(mask & marked, np.ones((3, 3)), mask))
+    if marked.any():
+        np.testing.assert_allclose(distance_to(marked), ndimage.distance_transform_edt(~marked), rtol=1e-6)
+
+
 def test_accepted_drafts_teach_and_their_records_outlive_the_examples(segmenter):
     draft = segmenter.draft(picture())
     records = [draft.stroke([(15, 20), (25, 20)], name="red"), draft.click(*BLUE[0], name="blue")]
@@ -398,20 +413,26 @@ def test_only_a_draft_imports_the_click_models_library():
     assert subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[1]).returncode == 0
 
 
-def test_the_click_model_answers_as_its_library_does(monkeypatch):
+@pytest.mark.parametrize("points", [[(20, 30, ON)], [(5, 6, FIRST_CORNER), (50, 40, LAST_CORNER), (20, 9, sam.OFF)]])
+def test_the_click_model_answers_as_its_library_does(monkeypatch, points):
     monkeypatch.setenv(sam.VARIABLE, "random")
     model, image = ClickModel(CPU), Image.fromarray(picture()[:64, :64])
+    random = torch.Generator().manual_seed(0)
+    for weights in model.network.parameters():  # as they start, biases are 0 and attention is even
+        weights += 0.2 * torch.randn(weights.shape, generator=random)
     before = np.random.RandomState(0).randn(16, 16).astype(np.float32)
-    masks, qualities = model.masks(model.encode(image), [(20.5 / 64, 30.5 / 64, ON)], before, (16, 16))
+    shares = [((x + 0.5) / 64, (y + 0.5) / 64, kind) for x, y, kind in points]
+    masks, qualities = model.masks(model.encode(image), shares, before, (16, 16))
     pixels = (np.array(image) / 255 - sam.MEAN) / sam.DEVIATION
     model.network.backbone_feature_sizes = [(16, 16), (8, 8), (4, 4)]
     expected = model.network(
         torch.from_numpy(pixels).float().permute(2, 0, 1)[None],
-        input_points=torch.tensor([[[[20.0, 30.0]]]]),
+        input_points=torch.tensor([[points]])[..., :2].float(),
+        input_labels=torch.tensor([[points]])[..., 2],
         input_masks=torch.from_numpy(before)[None, None],
     )
     assert len(masks) == 4
-    np.testing.assert_allclose(masks[1:], expected.pred_masks[0, 0], atol=1e-3 * abs(masks).max())
+    np.testing.assert_allclose(masks[1:], expected.pred_masks[0, 0], atol=1e-4 * abs(masks).max())
     np.testing.assert_allclose(qualities[1:], expected.iou_scores[0, 0], atol=1e-5)
 
 

@@ -345,7 +345,7 @@ class Segmenter:
     def tokens(self, photo: Photo) -> Tensor | None:
         """DINOv2's unit tokens [h, w, blocks, C], from an early block to the last. None if the model has no DINOv2."""
         encoders = self._learning.encoders
-        return encoders.tokens(self.encode([photo])[0]["dino"]) if encoders.fitted_blocks else None
+        return encoders.tile_tokens([photo.squares["dino"]])[0] if encoders.fitted_blocks else None
 
     @torch.inference_mode(False)
     @torch.no_grad()

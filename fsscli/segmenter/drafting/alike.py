@@ -18,11 +18,11 @@ AS_GOOD = 0.8  # a piece is alike if it reaches this share of the marked pieces'
 
 
 def _summary(features: Tensor, count: int) -> Tensor:
-    """[C, h, w] as its strongest principal components, [count, SIDE, SIDE], with a mean square of 1."""
-    rows = features.float().cpu().flatten(1)
+    """[h, w, C] as its strongest principal components, [count, SIDE, SIDE], with a mean square of 1."""
+    rows = features.float().cpu().flatten(0, 1).T
     rows = rows - rows.mean(1, keepdim=True)
     axes = torch.linalg.eigh(rows @ rows.T).eigenvectors[:, -count:]
-    kept = (axes.T @ rows).unflatten(1, features.shape[1:])
+    kept = (axes.T @ rows).unflatten(1, features.shape[:2])
     kept = kept / kept.square().mean().sqrt().clamp_min(1e-12)
     return F.interpolate(kept[None], (SIDE, SIDE), mode="bilinear", antialias=True)[0]
 
@@ -32,16 +32,18 @@ class Looks:
 
     @torch.inference_mode()
     def __init__(self, embedding: Embedding, tokens: Tensor | None) -> None:
-        parts = [(embedding.fine[0][0], 16), (embedding.fine[1][0], 32), (embedding.coarse[0], 32)]
+        parts = [(embedding.fine[0], 16), (embedding.fine[1], 32), (embedding.coarse, 32)]
         if tokens is not None:
-            parts.append((tokens.permute(2, 0, 1), 24))
+            parts.append((tokens, 24))
         self._features = torch.cat([_summary(*part) for part in parts]).flatten(1).T.contiguous().numpy()
+        self._lengths = np.linalg.norm(self._features, axis=1).clip(1e-6)
 
     def likeness(self, places: NDArray[np.float64], grid: tuple[int, ...]) -> Field:
         """Each cell's greatest cosine with any of ``places``, which are x and y in 0..1."""
         columns, rows = (places[:: -(-len(places) // 32)] * SIDE).astype(np.intp).clip(0, SIDE - 1).T
-        unit = self._features / np.linalg.norm(self._features, axis=1, keepdims=True).clip(1e-6)
-        return resized((unit @ unit[rows * SIDE + columns].T).max(1).reshape(SIDE, SIDE), grid)
+        cells = rows * SIDE + columns
+        products = self._features @ (self._features[cells].T / self._lengths[cells])
+        return resized((products.max(1) / self._lengths).reshape(SIDE, SIDE), grid)
 
     def scores(self, marked: Mask, refused: Mask) -> Field:
         """A ridge regression of ``marked`` against all else: about 1 on what is alike, and below 0 on the rest."""

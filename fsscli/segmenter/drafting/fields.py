@@ -20,12 +20,25 @@ def pieces(mask: Mask) -> tuple[NDArray[np.int32], int]:
     return ndimage.label(mask, np.ones((3, 3)))
 
 
+def bounds(mask: Mask, margin: int = 0) -> tuple[slice, slice]:
+    """The smallest window around a mask that is not empty, with a margin as far as the grid goes."""
+    rows, columns = (np.flatnonzero(mask.any(axis)) for axis in (1, 0))
+    return (
+        slice(max(0, rows[0] - margin), rows[-1] + 1 + margin),
+        slice(max(0, columns[0] - margin), columns[-1] + 1 + margin),
+    )
+
+
 def touching(mask: Mask, marked: Mask) -> Mask:
     """The pieces of ``mask`` that meet ``marked``."""
-    numbers, count = pieces(mask)
-    kept = np.zeros(count + 1, bool)
-    kept[numbers[marked]], kept[0] = True, False
-    return kept.take(numbers)
+    found = mask & marked
+    if found.any():
+        window = bounds(mask)
+        numbers, count = pieces(mask[window])
+        kept = np.zeros(count + 1, bool)
+        kept[numbers[found[window]]] = True
+        found[window] = kept.take(numbers)
+    return found
 
 
 def overlap(first: Mask, second: Mask) -> float:
@@ -38,14 +51,21 @@ def stability(logits: Field) -> float:
     return overlap(logits > 1, logits > -1)
 
 
+def distance_to(marked: Mask) -> Field:
+    """In cells. scipy's own last step, from the nearest cell to its distance, would take as long as the search."""
+    nearest = ndimage.distance_transform_edt(~marked, return_distances=False, return_indices=True)
+    rows, columns = (np.arange(count, dtype=np.int32) for count in marked.shape)
+    return np.sqrt(((nearest[0] - rows[:, None]) ** 2 + (nearest[1] - columns) ** 2).astype(np.float32))
+
+
 def signed_distance(mask: Mask) -> Field:
     """To the outline, in cells, and positive inside. The image's edge is no outline."""
     if mask.all() or not mask.any():
         return np.where(mask, 1, -1).astype(np.float32) * sum(mask.shape)
     around = np.pad(mask, 1, constant_values=True)
     edge = mask & ~(around[:-2, 1:-1] & around[2:, 1:-1] & around[1:-1, :-2] & around[1:-1, 2:])
-    distance = ndimage.distance_transform_edt(~edge)
-    return np.where(mask, distance + 0.5, 0.5 - distance).astype(np.float32)
+    distance = distance_to(edge)
+    return np.where(mask, distance + 0.5, 0.5 - distance)
 
 
 def depths(mask: Mask) -> Field:

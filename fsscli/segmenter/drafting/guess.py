@@ -8,10 +8,21 @@ import numpy as np
 from scipy import ndimage, special
 
 from fsscli.segmenter.drafting.alike import foretold, with_alike, without_alike
-from fsscli.segmenter.drafting.fields import SURE, Field, Mask, depths, overlap, pieces, stability, touching
+from fsscli.segmenter.drafting.fields import (
+    SURE,
+    Field,
+    Mask,
+    bounds,
+    depths,
+    overlap,
+    pieces,
+    signed_distance,
+    stability,
+    touching,
+)
 from fsscli.segmenter.drafting.options import Cue, Evidence, Option, Options, confirmed
 
-# What each trait adds to an option's log-odds. See Judge for their meanings.
+# What each trait adds to an option's log-odds. See Judge for their meanings, and scripts/fit_judge.py.
 WEIGHTS = {
     "central": 5.0,
     "were central": 1.0,
@@ -45,6 +56,8 @@ class Judge:
         self.predicted = None if predicted is None else predicted[::2, ::2].copy()
         self.chances = None if predicted is None else special.expit(self.predicted)
         self.before = self.cue.before[::2, ::2].copy()
+        self.seen = np.any([cue.depths > 0 for cue in [*self.earlier[-RECALLED:], self.cue]], axis=0)
+        self.seen[self.cue.depth_cells] = True  # so that it is never empty
         rows, columns = (np.minimum(np.arange(n), np.arange(n)[::-1]) for n in self.before.shape)
         self.border = np.minimum.outer(rows, columns).astype(np.float32) + 0.5
 
@@ -52,14 +65,16 @@ class Judge:
         """Users point at the middle of the worst fault. If an option is right, how nearly did this hint do so? 0..1."""
         wrong = np.maximum(np.minimum(depth, -cue.depths), np.minimum(-depth, cue.depths))
         wrong = np.minimum(wrong, self.border)
-        return (max(0, wrong[cue.cells_on(depth.shape)].max()) + 0.75) / (max(0, wrong.max()) + 0.75)
+        return (max(0, wrong[cue.depth_cells].max()) + 0.75) / (max(0, wrong.max()) + 0.75)
 
     def traits(self, option: Option) -> dict[str, float]:
         whole = option.logits > 0
-        depth = depths(whole)
-        mask = depth > 0
+        mask = whole[::2, ::2].copy()
+        window = bounds(mask | self.seen, margin=1)  # no fault lies outside it
+        depth = np.full(mask.shape, -np.inf, np.float32)
+        depth[window] = signed_distance(mask[window])
         changed, area = mask != self.before, np.count_nonzero(mask)
-        sizes = np.bincount(pieces(mask)[0].ravel())[1:]
+        sizes = np.bincount(pieces(mask[window])[0].ravel())[1:]
         found = {
             "central": self.centrality(self.cue, depth),
             "were central": sum(self.centrality(cue, depth) for cue in self.earlier[-RECALLED:]),
@@ -85,7 +100,9 @@ class Judge:
 def vote(options: list[Option], odds: list[float]) -> Field:
     shares = special.softmax(odds)
     kept = np.flatnonzero(shares > 0.05 * shares.max())
-    votes = np.average([np.tanh(options[place].logits) for place in kept], 0, shares[kept].astype(np.float32))
+    votes = np.zeros_like(options[0].logits)
+    for place in kept:
+        votes += float(shares[place] / shares[kept].sum()) * np.tanh(options[place].logits)
     return np.arctanh(votes.clip(-0.9999999, 0.9999999))
 
 
@@ -113,9 +130,12 @@ def _loosened(cues: list[Cue], logits: Field) -> Field:
     """Two clicks in a row just outside a large piece say that all its outline is too tight. It moves out a cell."""
     if len(cues) < 2 or not all(cue.kind == "click" and cue.inside for cue in cues[-2:]):
         return logits
-    piece = ndimage.binary_fill_holes(touching(logits > 0, cues[-1].marked))
+    piece = touching(logits > 0, cues[-1].marked)
+    if not piece.any():
+        return logits
+    piece[bounds(piece)] = ndimage.binary_fill_holes(piece[bounds(piece)])
     thickness = depths(piece).max()
-    gaps = [-cue.depths[cue.cells_on(cue.depths.shape)][0] for cue in cues[-2:]]
+    gaps = [-cue.depths[cue.depth_cells][0] for cue in cues[-2:]]
     if thickness < LARGE or max(gaps) > thickness / 2:
         return logits
     rim = ndimage.maximum_filter(piece, 5) & ~ndimage.minimum_filter(piece, 3)

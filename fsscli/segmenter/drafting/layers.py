@@ -23,7 +23,7 @@ Places = NDArray[np.float64]
 
 STEPS = 16  # of a stored logit, in one unit
 ROUNDING = 1e-9
-BAND = 1 << 20  # pixels that are drawn at once
+BAND = 1 << 16  # pixels that are drawn at once, so that they stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,9 @@ def _between(values: Field, places: Places, axis: int) -> Field:
     below = places.astype(np.intp)
     share = np.expand_dims((places - below).astype(np.float32), 1 - axis)
     low, high = values.take(below, axis), values.take(below + 1, axis, mode="clip")
-    return low + (high - low) * share
+    high -= low
+    high *= share
+    return np.add(high, low, out=high)
 
 
 @dataclass(frozen=True)
@@ -123,8 +125,8 @@ class Patch:
         for start in range(0, len(ys), step):
             band, part = ys[start : start + step], labels[rows, columns][start : start + step]
             inside, within = _between(wide, band - 0.5, 0) > 0, zone[band.astype(np.intp)]
-            np.putmask(part, within & (part == self.label), 0)
-            np.putmask(part, within & inside, self.label)
+            np.copyto(part, 0, where=within & ~inside & (part == self.label))
+            np.copyto(part, self.label, where=within & inside)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,16 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from fsscli.segmenter.drafting.alike import Looks
-from fsscli.segmenter.drafting.fields import SURE, Field, Mask, depths, signed_distance, stability, touching
+from fsscli.segmenter.drafting.fields import (
+    SURE,
+    Field,
+    Mask,
+    depths,
+    distance_to,
+    signed_distance,
+    stability,
+    touching,
+)
 from fsscli.segmenter.drafting.layers import spread
 from fsscli.segmenter.drafting.sam import FIRST_CORNER, LAST_CORNER, OFF, ON, ClickModel, Embedding, Point
 
@@ -45,6 +54,11 @@ class Cue:
     @cached_property
     def depths(self) -> Field:
         return depths(self.before)
+
+    @cached_property
+    def depth_cells(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Its cells on the coarser grid of ``depths``."""
+        return self.cells_on(self.depths.shape)
 
     @property
     def points(self) -> list[Point]:
@@ -89,7 +103,7 @@ class Options:
         self.evidence, self.cue, self.logits = evidence, cues[-1], logits
         self.earlier = [cue for cue in cues[:-1] if cue.inside or cue.kind != "box"]
         self.sign, self.before = 1 if self.cue.inside else -1, self.cue.before
-        self.away = ndimage.distance_transform_edt(~self.cue.marked).astype(np.float32)
+        self.away = distance_to(self.cue.marked)
         # The hint is about the piece that is nearest to it, or else about a new one.
         self.nearest = np.zeros_like(self.before)
         if self.before.any():

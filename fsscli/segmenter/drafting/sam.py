@@ -12,14 +12,18 @@ from numpy.typing import NDArray
 from PIL import Image
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from torch import Tensor
+from torch import Tensor, nn
 
+from fsscli.devices import hardware
 from fsscli.errors import FssError
+from fsscli.models.encoders.linear import Int8Linear
+from fsscli.segmenter.drafting.decoder import decode
 from fsscli.store.weights import RANDOM
 
 REPOSITORY, FILE = "facebook/sam2.1-hiera-tiny", "model.safetensors"
 VARIABLE = "FSS_CLICK_WEIGHTS"  # names a copy of that file, or is "random" for a tiny stand-in
 SIDE, RANDOM_SIDE = 768, 64
+INT8_WIDTH = 384  # narrower layers gain less from 8-bit products than it costs to round their inputs
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 OFF, ON, FIRST_CORNER, LAST_CORNER, NO_POINT = 0, 1, 2, 3, -1  # the kinds of a prompt's points
 
@@ -28,7 +32,7 @@ Point = tuple[float, float, int]  # x and y in 0..1, and the kind
 
 @dataclass(frozen=True)
 class Embedding:
-    coarse: Tensor  # [1, C, side / 16, side / 16]
+    coarse: Tensor  # [side / 16, side / 16, C]
     fine: list[Tensor]  # at side / 4 and side / 8
 
 
@@ -79,6 +83,29 @@ def _network(file: Path | None, side: int) -> Any:
     return network
 
 
+class _Int8(nn.Module):
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.forward = Int8Linear(layer.weight, layer.bias)
+
+
+def _to_int8(module: nn.Module) -> None:
+    for name, child in module.named_children():
+        if isinstance(child, nn.Linear) and min(child.weight.shape) >= INT8_WIDTH:
+            setattr(module, name, _Int8(child))
+        else:
+            _to_int8(child)
+
+
+def _pointwise(grid: Tensor, *convolutions: Any) -> Tensor:
+    """1 x 1 convolutions in a row, as one product on [h, w, C]."""
+    first, *later = convolutions
+    weight, bias = first.weight.flatten(1), first.bias
+    for convolution in later:
+        weight, bias = convolution.weight.flatten(1) @ weight, convolution.weight.flatten(1) @ bias + convolution.bias
+    return F.linear(grid, weight, bias)
+
+
 class ClickModel:
     """Holds no state between calls, so threads may share it."""
 
@@ -86,18 +113,24 @@ class ClickModel:
         file = weights_file()
         self.device, self.side = device, side if file else RANDOM_SIDE
         self.network = _network(file, self.side).eval().requires_grad_(False).to(device)
-        # The decoder always computes four masks, and would return three of them or one.
-        self.network.mask_decoder._dynamic_multimask_via_stability = lambda masks, scores: (masks, scores)
-        self._places = self.network.get_image_wide_positional_embeddings()
+        self._places = self.network.get_image_wide_positional_embeddings()[0].permute(1, 2, 0).contiguous()
+        if hardware(device).has_int8:
+            _to_int8(self.network.vision_encoder.backbone)
 
     @torch.inference_mode()
     def encode(self, image: Image.Image) -> Embedding:
         stretched = np.asarray(image.resize((self.side, self.side), Image.Resampling.BILINEAR), np.float32) / 255
         pixels = torch.from_numpy((stretched - MEAN) / DEVIATION).float().permute(2, 0, 1)[None].to(self.device)
-        network = self.network
-        finest, finer, coarse = network.vision_encoder(pixels).fpn_hidden_states
-        fine = [network.mask_decoder.conv_s0(finest), network.mask_decoder.conv_s1(finer)]
-        return Embedding(coarse + network.no_memory_embedding.view(1, -1, 1, 1), fine)
+        encoder, decoder = self.network.vision_encoder, self.network.mask_decoder
+        stages = [stage[0] for stage in encoder.backbone(pixels).intermediate_hidden_states]
+        # The library's neck would widen the two fine stages to 256 channels, only for the decoder to narrow them.
+        laterals = encoder.neck.convs[::-1]
+        fine = [
+            _pointwise(stages[0], laterals[0], decoder.conv_s0),
+            _pointwise(stages[1], laterals[1], decoder.conv_s1),
+        ]
+        top = _pointwise(stages[3], laterals[3]).repeat_interleave(2, 0).repeat_interleave(2, 1)
+        return Embedding(_pointwise(stages[2], laterals[2]) + top + self.network.no_memory_embedding.flatten(), fine)
 
     @torch.inference_mode()
     def masks(
@@ -111,12 +144,6 @@ class ClickModel:
             earlier = F.interpolate(earlier, (self.side // 4,) * 2, mode="bilinear", antialias=True)
         places, kinds = prompt[..., :2] * self.side - 0.5, prompt[..., 2].long()
         sparse, dense = self.network.prompt_encoder(places, kinds, None, earlier)
-        logits, scores, *_ = self.network.mask_decoder(
-            image_embeddings=embedding.coarse,
-            image_positional_embeddings=self._places,
-            sparse_prompt_embeddings=sparse,
-            dense_prompt_embeddings=dense,
-            multimask_output=False,
-            high_resolution_features=embedding.fine,
-        )
-        return F.interpolate(logits[0], grid, mode="bilinear")[0].cpu().numpy(), scores[0, 0].cpu().numpy()
+        coarse = embedding.coarse + dense[0].permute(1, 2, 0)
+        logits, scores = decode(self.network.mask_decoder, sparse[0, 0], coarse, self._places, embedding.fine)
+        return F.interpolate(logits[None].contiguous(), grid, mode="bilinear")[0].cpu().numpy(), scores.cpu().numpy()
