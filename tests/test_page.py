@@ -5,17 +5,19 @@ import io
 import json
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from page_helpers import SHAPE, Tab, make_photos, serving, stored, until, values_of
 from PIL import Image
 
 from fsscli.labelling.entries import Entry
 from fsscli.labelling.outputs import OutputFolder
 from fsscli.labelling.predict import Predicting
-from fsscli.page import edit_log
+from fsscli.page import edit_log, right_of_way
 from fsscli.page.order import Order
 from fsscli.page.server import listen, only_page_of
 from fsscli.segmenter.segmenter import Segmenter
@@ -105,6 +107,30 @@ def test_images_are_got_ready_during_a_refit_and_stopping_ends_the_refit(fusion_
         until(lambda: len(server.desk.open_images()) == 4)
         assert tab.report["learning"]
     assert [notice for notice in server.desk.notices.latest() if notice["error"]] == []
+
+
+def test_the_first_image_is_encoded_before_a_page_asks_for_it(server):
+    until(lambda: 0 in server.desk.open_images())
+    assert "preview" not in Tab(server.address).post("images/0")
+
+
+def test_tensor_work_in_the_background_stands_still_while_the_user_waits(monkeypatch):
+    monkeypatch.setattr(right_of_way, "LONGEST_SECONDS", 600)
+    way = right_of_way.RightOfWay()
+
+    def work():
+        with way:
+            return torch.ones(3).sum().item()
+
+    with ThreadPoolExecutor() as pool:
+        with way.claimed():
+            background = pool.submit(work)
+            assert torch.ones(2).sum() == 2
+            assert not wait([background], 0.1).done
+        assert background.result() == 3
+        monkeypatch.setattr(right_of_way, "LONGEST_SECONDS", 0.05)
+        with way.claimed():  # as a request that needs the background's result
+            assert pool.submit(work).result() == 3
 
 
 def test_edits_come_back_exactly_after_a_restart_a_refit_a_rename_and_a_torn_line(fusion_run):

@@ -1,5 +1,6 @@
 """fss label."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -33,6 +34,8 @@ def label(
         segmenter = teaching.segmenter()
         segmenter.load_encoders()
         segmenter.drafter.load()
+        gc.freeze()  # or each full collection would walk the libraries' objects, and hold up the page
+        say("Reading the folder.")
         server = PageServer(segmenter, images, folder, listener, terminal)
         count = len(server.desk.names)
         lines = [f"Labelling {count:,} images at {server.address}", "Each step is saved at once. Stop with Ctrl-C."]

@@ -3,19 +3,17 @@
 import os
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
 from fsscli.page.desk import Desk, Unreadable
+from fsscli.page.right_of_way import RightOfWay
 from fsscli.progress import Reporter
 
 AHEAD_NICENESS, LEARNING_NICENESS = 12, 19  # a click goes first, and then the image that the user will want next
 IDLE_SECONDS = 0.2
 RETRY_SECONDS = 5.0
-CLICK_SECONDS = 0.25  # after an action begins, a fit stands still
-QUIET_SECONDS = 0.7  # after an action, before work that can wait
 
 Step = Callable[[], None]
 
@@ -25,7 +23,7 @@ class Stopped(BaseException):
 
 
 class Background(Reporter):
-    """Two threads, since a user may go through several images during one refit.
+    """One thread encodes and another learns, since a user may go through several images during one refit.
 
     As the segmenter's reporter, it ends a fit when the server stops.
     """
@@ -33,12 +31,13 @@ class Background(Reporter):
     def __init__(self, desk: Desk) -> None:
         self._desk, self._stopping = desk, threading.Event()
         self._threads = [
+            threading.Thread(target=self._encode_first, daemon=True),
             threading.Thread(target=self._work, args=[self._next_ahead, AHEAD_NICENESS], daemon=True),
             threading.Thread(target=self._work, args=[self._next_learning, LEARNING_NICENESS], daemon=True),
         ]
         self._changing_model = threading.Lock()
         self._is_held = False
-        self.last_action = 0.0
+        self.right_of_way = RightOfWay()
         desk.learner.segmenter.reporter = self
 
     def start(self) -> None:
@@ -55,9 +54,6 @@ class Background(Reporter):
         def advance(_: int) -> None:
             if self._stopping.is_set():
                 raise Stopped
-            # A fit's many small steps would hold the interpreter's lock against the click.
-            if threading.current_thread() in self._threads:
-                self._stopping.wait(self.last_action + CLICK_SECONDS - time.monotonic())
 
         yield advance
 
@@ -73,13 +69,20 @@ class Background(Reporter):
         finally:
             self._is_held = False
 
+    def _encode_first(self) -> None:
+        """The image that a new page will ask for, while the browser starts."""
+        with suppress(Stopped), self._desk.notices.reporting_errors(), suppress(Unreadable):
+            if (first := self._desk.next_image(None)) is not None:
+                self._desk.encode(first)
+
     def _work(self, next_step: Callable[[], Step | None], niceness: int) -> None:
         if sys.platform == "linux":  # elsewhere, it would apply to the whole process
             with suppress(OSError):
                 os.nice(niceness)
         while not self._stopping.is_set():
             pause = RETRY_SECONDS
-            with suppress(Stopped), self._desk.notices.reporting_errors(only_new=True):
+            self.right_of_way.give_way()
+            with suppress(Stopped), self._desk.notices.reporting_errors(only_new=True), self.right_of_way:
                 if step := next_step():
                     with suppress(Unreadable):  # opening it in the page says why
                         step()
@@ -104,8 +107,6 @@ class Background(Reporter):
         upcoming = desk.upcoming()
         if upcoming and images.keys().isdisjoint(upcoming):
             return partial(desk.encode, upcoming[0])
-        if time.monotonic() - self.last_action < QUIET_SECONDS:
-            return None
         for index in upcoming:
             if index not in images:
                 return partial(desk.encode, index)

@@ -1,7 +1,6 @@
 """The server's addresses. Images are asked for by their place in the list, never by a path."""
 
 import json
-import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,14 +35,14 @@ class Api:
     """Each method answers one address, on a thread of its own."""
 
     def __init__(self, desk: Desk, background: Background, jobs: Jobs) -> None:
-        self.desk, self.background, self.jobs, self.report = desk, background, jobs, Report(desk, jobs)
+        self.desk, self.right_of_way, self.report = desk, background.right_of_way, Report(desk, jobs)
 
     def image(self, request: messages.Opening, index: int) -> dict[str, Any]:
         self.desk.show(index)
         try:
             if preview := self.desk.preview(index):
                 return {"index": index, **preview}
-            with self.desk.opened(index) as image:
+            with self.desk.opened(index) as image, self.right_of_way.claimed():
                 if request.renew:
                     image.take_renewal()
                 return {"index": index, **image.view(request.window, request.doubt)}
@@ -59,7 +58,6 @@ class Api:
 
     def act(self, request: messages.Acting, index: int) -> dict[str, Any]:
         self.desk.show(index)
-        self.background.last_action = time.monotonic()
         action = {key: value for key, value in request.action.items() if key != "outcome"}  # the model's to give
         with self._as_seen(index, request.revision) as image:
             if request.window:
@@ -102,7 +100,7 @@ class Api:
 
     @contextmanager
     def _as_seen(self, index: int, revision: str) -> Iterator[OpenImage]:
-        with self.desk.opened(index) as image:
+        with self.desk.opened(index) as image, self.right_of_way.claimed():
             if image.revision != revision:
                 raise HTTPException(
                     OUT_OF_DATE,

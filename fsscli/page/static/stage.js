@@ -14,6 +14,7 @@ export const camera = new Camera(moved);
 const photos = { whole: null, detail: null }; // each {key, window, bitmap}
 let labelDetail = null; // {key, plane}
 let doubt = null;
+let drawnSight = []; // all that the photo's canvas was last drawn from
 let moving = false;
 let settling = 0;
 let frame = 0;
@@ -49,24 +50,33 @@ function drawPicture(context, picture, { left, top, right, bottom }) {
   context.drawImage(picture, ...camera.toStage([left, top]), (right - left) * camera.scale, (bottom - top) * camera.scale);
 }
 
+// Scaling the photo is the slowest part of a frame, and a click does not change it.
+function drawPhoto() {
+  const pictures = store.image?.labels ? Object.values(photos).filter(Boolean) : [];
+  const shownDoubt = store.doubt && pictures.length ? doubt : null;
+  const { x, y, scale, stage: size } = camera;
+  const sight = [pictures[0], pictures[1], shownDoubt, moving, x, y, scale, size.width, size.height, devicePixelRatio];
+  if (sight.every((part, place) => part === drawnSight[place])) return;
+  drawnSight = sight;
+  const context = cleared("#photo");
+  for (const { bitmap, window } of pictures) {
+    context.imageSmoothingEnabled = window.step > 1 || scale < 4;
+    context.imageSmoothingQuality = moving ? "low" : "high";
+    drawPicture(context, bitmap, window);
+  }
+  if (shownDoubt) {
+    context.imageSmoothingEnabled = true;
+    drawPicture(context, shownDoubt, store.image.labels.window);
+  }
+}
+
 function draw() {
   frame = 0;
-  const { image } = store;
-  const photo = cleared("#photo");
+  drawPhoto();
   const density = moving ? 1 : Math.min(devicePixelRatio, 2);
   const overlay = cleared("#overlay", density);
-  if (!image?.labels) return;
-  for (const { bitmap, window } of Object.values(photos).filter(Boolean)) {
-    photo.imageSmoothingEnabled = window.step > 1 || camera.scale < 4;
-    photo.imageSmoothingQuality = moving ? "low" : "high";
-    drawPicture(photo, bitmap, window);
-  }
-  if (store.doubt && doubt) {
-    photo.imageSmoothingEnabled = true;
-    drawPicture(photo, doubt, image.labels.window);
-  }
-  if (store.masks) {
-    const planes = [image.labels, labelDetail?.plane].filter(Boolean);
+  if (store.image?.labels && store.masks) {
+    const planes = [store.image.labels, labelDetail?.plane].filter(Boolean);
     const opacity = store.doubt ? 0 : store.opacity;
     drawLabels(overlay, planes, camera, density, { classes: store.classes, opacity, outlines: store.outlines });
   }
