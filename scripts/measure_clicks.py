@@ -37,9 +37,9 @@ def read_set(path: Path) -> Dataset:
     return usable(examine(reader, reader.read(), Reporter()), Reporter())
 
 
-def objects(path: Path) -> Iterator[Task]:
+def objects(path: Path, split: str = "val") -> Iterator[Task]:
     dataset, random = read_set(path), np.random.default_rng(0)
-    for image in random.permutation(np.flatnonzero(dataset.in_split("val"))):
+    for image in random.permutation(np.flatnonzero(dataset.in_split(split))):
         labels, found = dataset.labels(image), []
         for label in np.setdiff1d(labels, (0, IGNORE)):
             numbers = ndimage.label(labels == label, np.ones((3, 3)))[0]
@@ -62,10 +62,12 @@ def folder(path: Path) -> Iterator[Task]:
             yield dataset.image_path(images[name]), labels == 1, (labels != 1) & (labels != IGNORE)
 
 
-def correct(draft: Draft, inside: Mask, outside: Mask, careless: np.random.Generator | None) -> int:
+def correct(
+    draft: Draft, inside: Mask, outside: Mask, careless: np.random.Generator | None, most: int = PATIENCE
+) -> int:
     """Click until the draft is good enough, and say how often."""
     clicked: list[int] = []
-    while len(clicked) < PATIENCE:
+    while len(clicked) < most:
         marked = draft.labels > 0
         missed, spilt = inside & ~marked, outside & marked
         if inside.sum() - missed.sum() >= GOAL * (inside.sum() + spilt.sum()):
@@ -83,11 +85,12 @@ def main() -> None:
     parser.add_argument("mode", choices=["objects", "folder"])
     parser.add_argument("sets", nargs="+", type=Path)
     parser.add_argument("--count", type=int, default=100, help="the most images of each set")
+    parser.add_argument("--weights", default="fusion-general")
     parser.add_argument("--careless", action="store_true")
     options = parser.parse_args()
     learns = options.mode == "folder"
     for path in options.sets:
-        segmenter, counts = Segmenter.load(), []
+        segmenter, counts = Segmenter.load(options.weights), []
         careless = np.random.default_rng(0) if options.careless else None
         for image, inside, outside in islice(folder(path) if learns else objects(path), options.count):
             draft = segmenter.draft(image)
