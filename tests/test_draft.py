@@ -259,7 +259,7 @@ def test_the_brush_paints_just_the_pixels_within_its_radius(points, radius):
 
 def test_a_patch_is_drawn_as_its_logits_enlarged():
     logits = ndimage.gaussian_filter(np.random.RandomState(0).randn(20, 30) * 9, 1).astype(np.float32)
-    patch, labels = Patch.unpack(1, Patch.of(1, logits, logits > 0).pack()), np.zeros((150, 171), np.uint8)
+    patch, labels = Patch.unpack(1, Patch.of(1, logits, logits > 0).pack()), np.zeros((700, 571), np.uint8)
     patch.draw(labels, Window.of(labels.shape, labels.shape))
     expected = F.interpolate(torch.from_numpy(logits)[None, None], labels.shape, mode="bilinear")[0, 0].numpy()
     assert np.array_equal((labels == 1)[abs(expected) > 0.04], (expected > 0)[abs(expected) > 0.04])

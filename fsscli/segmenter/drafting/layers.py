@@ -6,7 +6,6 @@ Pixel (x, y) is centred on those whole numbers. A grid of any size spans the who
 import base64
 import io
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -23,7 +22,7 @@ Places = NDArray[np.float64]
 
 STEPS = 16  # of a stored logit, in one unit
 ROUNDING = 1e-9
-BAND = 1 << 16  # pixels that are drawn at once, so that they stay in the processor's cache
+TILE = 256  # pixels a side that are drawn at once. Most tiles of a large photo lie outside a patch's zone
 
 
 @dataclass(frozen=True)
@@ -81,6 +80,10 @@ def _between(values: Field, places: Places, axis: int) -> Field:
     return np.add(high, low, out=high)
 
 
+def _tiles(places: Places) -> list[tuple[slice, Places]]:
+    return [(slice(start, start + TILE), places[start : start + TILE]) for start in range(0, len(places), TILE)]
+
+
 @dataclass(frozen=True)
 class Patch:
     """Within ``zone``, the class is wherever the logits are positive, and nowhere else."""
@@ -109,24 +112,22 @@ class Patch:
     def logits(self) -> Field:
         return (self.codes.astype(np.float32) - 127.5) / STEPS
 
-    @cached_property
-    def _cells(self) -> list[tuple[slice, slice]]:
-        return ndimage.find_objects(self.zone.view(np.uint8))
-
     def draw(self, labels: Labels, window: Window) -> None:
-        if not self._cells:
-            return
-        down, across = self._cells[0]
-        cell = np.divide(window.shape, self.zone.shape)[::-1]
-        rows, columns = window.part(cell * (across.start, down.start) - 0.5, cell * (across.stop, down.stop) - 0.5)
-        xs, ys = (window.columns[columns] + 0.5) / cell[0], (window.rows[rows] + 0.5) / cell[1]
-        wide, zone = _between(self.logits, xs - 0.5, 1), self.zone.take(xs.astype(np.intp), 1)
-        step = max(1, BAND // max(1, len(xs)))
-        for start in range(0, len(ys), step):
-            band, part = ys[start : start + step], labels[rows, columns][start : start + step]
-            inside, within = _between(wide, band - 0.5, 0) > 0, zone[band.astype(np.intp)]
-            np.copyto(part, 0, where=within & ~inside & (part == self.label))
-            np.copyto(part, self.label, where=within & inside)
+        cell, logits = np.divide(window.shape, self.zone.shape), self.logits
+        for columns, xs in _tiles((window.columns + 0.5) / cell[1]):
+            zone = self.zone.take(xs.astype(np.intp), 1)
+            if not zone.any():
+                continue
+            wide = _between(logits, xs - 0.5, 1)
+            for rows, ys in _tiles((window.rows + 0.5) / cell[0]):
+                if zone[int(ys[0]) : int(ys[-1]) + 1].any():
+                    part, inside, within = (
+                        labels[rows, columns],
+                        _between(wide, ys - 0.5, 0) > 0,
+                        zone[ys.astype(np.intp)],
+                    )
+                    np.copyto(part, 0, where=within & ~inside & (part == self.label))
+                    np.copyto(part, self.label, where=within & inside)
 
 
 @dataclass(frozen=True)

@@ -119,8 +119,9 @@ class ClickModel:
 
     @torch.inference_mode()
     def encode(self, image: Image.Image) -> Embedding:
-        stretched = np.asarray(image.resize((self.side, self.side), Image.Resampling.BILINEAR), np.float32) / 255
-        pixels = torch.from_numpy((stretched - MEAN) / DEVIATION).float().permute(2, 0, 1)[None].to(self.device)
+        stretched = np.array(image.resize((self.side, self.side), Image.Resampling.BILINEAR))
+        colours = torch.from_numpy(stretched).to(self.device) / 255
+        pixels = ((colours - colours.new_tensor(MEAN)) / colours.new_tensor(DEVIATION)).permute(2, 0, 1)[None]
         encoder, decoder = self.network.vision_encoder, self.network.mask_decoder
         stages = [stage[0] for stage in encoder.backbone(pixels).intermediate_hidden_states]
         # The library's neck would widen the two fine stages to 256 channels, only for the decoder to narrow them.
