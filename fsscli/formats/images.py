@@ -205,8 +205,10 @@ def pages_of(path: Path) -> list[Path | Page]:
     """A ``Page`` for each picture of a stack or an animation. Any other file, even a damaged one, is itself."""
     try:
         with _reading(str(path)):
-            if tiffs.is_tiff(path):
-                count = 1 if tiffs.is_plainly_single(path) else len(tiffs.planes_in(path))
+            if tiffs.is_plainly_single(path):
+                count = 1
+            elif tiffs.is_tiff(path):
+                count = len(tiffs.planes_in(path))
             else:
                 with _open_file(path) as image:
                     count = _frames(image)

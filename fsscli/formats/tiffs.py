@@ -63,7 +63,7 @@ def is_tiff(path: Path) -> bool:
 
 
 def is_plainly_single(path: Path) -> bool:
-    """Whether it has one directory, and no sign of a stack in that. Else ask ``planes_in``, which is much slower."""
+    """Whether it is a TIFF with one directory and no sign of a stack. ``planes_in`` tells for sure, but slowly."""
     with path.open("rb") as file:
         order = {b"II*\0": "<", b"MM\0*": ">"}.get(file.read(4))
         if order is None:

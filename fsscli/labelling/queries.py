@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fsscli.errors import FssError
 from fsscli.formats.files import IMAGE_SUFFIXES, UNREAD_SUFFIXES, files_under
-from fsscli.formats.images import locate, pages_of
+from fsscli.formats.images import Page, locate, pages_of
 from fsscli.labelling.entries import source_stamp
 from fsscli.labelling.journal import JOURNAL
 from fsscli.labelling.naming import Query
@@ -23,7 +23,7 @@ def _pages(path: Path) -> list[int | None]:
         with contextlib.suppress(OSError), path.open("rb") as file:
             if b"acTL" not in file.read(4096):
                 return [None]
-    return [locate(picture)[1] for picture in pages_of(path)]
+    return [picture.index if isinstance(picture, Page) else None for picture in pages_of(path)]
 
 
 def _outputs_among(paths: Sequence[Path], root: Path, out: Record | None) -> set[Path]:
@@ -79,7 +79,7 @@ def find_queries(inputs: Sequence[Path], out: Record, masks: Collection[Path] = 
             queries.setdefault((query.path, query.page), query)
             continue
         stamp = tuple(source_stamp(query.path) or ())
-        known = counted.get((os.path.relpath(query.path, out.folder), *stamp))
+        known = counted.get((os.path.relpath(query.path, out.folder), *stamp)) if counted else None
         for page in known or _pages(query.path):
             queries[query.path, page] = Query(query.path, query.relative, page, stamp)
     return list(queries.values())
