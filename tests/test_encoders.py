@@ -1,7 +1,10 @@
 """Our encoders against the libraries' own forward passes."""
 
 import json
+import os
+from types import SimpleNamespace
 
+import huggingface_hub
 import open_clip
 import pytest
 import timm
@@ -18,11 +21,12 @@ from fsscli.data.views import Transform
 from fsscli.devices import hardware
 from fsscli.errors import FssError
 from fsscli.formats.images import read_image
-from fsscli.models.encoders import clip, resnet
+from fsscli.models.encoders import attention, clip, dino, kernels, linear, resnet
 from fsscli.models.encoders.base import IMAGENET, normalise
-from fsscli.models.encoders.dino import DinoEncoder
-from fsscli.models.encoders.linear import FloatLinear, Int8Linear
+from fsscli.store import weights
 from fsscli.store.codec import pack, unpack
+from fsscli.store.files import digest_of
+from fsscli.store.recent import RecentFeatures
 from fsscli.store.weights import Clip, Dino, ResNet
 
 CPU = torch.device("cpu")
@@ -54,6 +58,14 @@ def library_tokens(network, images):
     return F.normalize(network.visual(normalise(images, clip.MEAN, clip.STD))[1] @ network.visual.proj, dim=-1)
 
 
+def clip_encoder(network, settings, dtype=torch.float32):
+    return clip.ClipImageEncoder(clip.prepare(network, CPU, dtype), settings)
+
+
+def dino_encoder(network, settings, dtype=torch.float32):
+    return dino.DinoEncoder(dino.prepare(network, CPU, dtype), settings)
+
+
 def least_cosine(a, b):
     return min(F.cosine_similarity(a[name], b[name], dim=-1).mean() for name in a)
 
@@ -69,7 +81,7 @@ def tiny_dino(options):
 @pytest.mark.parametrize("quick_gelu", [True, False])
 def test_tokens_match_open_clip_at_native_size(quick_gelu):
     network = tiny_network(quick_gelu)
-    encoder = clip.ClipImageEncoder(network, ClipSettings(**TINY, readout="tokens"), CPU, torch.float32)
+    encoder = clip_encoder(network, ClipSettings(**TINY, readout="tokens"))
     assert_close(encoder(noise(32))["dense"].flatten(1, 2), library_tokens(network, noise(32)))
 
 
@@ -87,10 +99,10 @@ def test_readouts_mid_tokens_and_attention_follow_their_definitions(readout):
         v = torch.cat([(q[..., h] @ q[..., h].mT / 4).softmax(-1) @ v[..., h] for h in heads], -1)
     dense = F.normalize(visual.ln_post(block.attn.out_proj(v))[:, 1:] @ visual.proj, dim=-1)
 
-    encoder = clip.ClipImageEncoder(network, ClipSettings(**TINY, readout=readout), CPU, torch.float32)
+    encoder = clip_encoder(network, ClipSettings(**TINY, readout=readout))
     found = encoder(images)
     assert_close(found["dense"].flatten(1, 2), dense)
-    assert_close(found["mid"].flatten(1, 2) @ encoder.rotation.T, F.layer_norm(before[:, 1:], (32,)))
+    assert_close(found["mid"].flatten(1, 2) @ clip.mixing_rotation(32).T, F.layer_norm(before[:, 1:], (32,)))
     assert_close(found["attention"], clip.sinkhorn((maps[1] + maps[2]) / 2, 3))
 
 
@@ -98,7 +110,7 @@ def test_readouts_mid_tokens_and_attention_follow_their_definitions(readout):
 @pytest.mark.parametrize("quick_gelu", [True, False])
 def test_low_precision_stays_close_and_batches_match_single_images(dtype, quick_gelu):
     network, settings, images = tiny_network(quick_gelu), ClipSettings(**TINY | {"size": 48}), noise(48)
-    exact, rough = (clip.ClipImageEncoder(network, settings, CPU, kind) for kind in (torch.float32, dtype))
+    exact, rough = (clip_encoder(network, settings, kind) for kind in (torch.float32, dtype))
     assert least_cosine(exact(images), rough(images)) > 0.995
     assert least_cosine(rough(images[1:]), {name: values[1:] for name, values in rough(images).items()}) > 0.9999
 
@@ -118,12 +130,11 @@ def test_8_bit_products_are_exact_for_the_largest_inputs(shape):
     weight = torch.randn(rows, width, generator=generator)
     weight[::2] = weight[::2].sign()
     weight[1::4, 1::4] = weight[1::4, 2::4] = 9  # neighbours that the kernel must not pair
-    layer = Int8Linear(weight, torch.zeros(rows), eps=1e-5)
-    codes = (weight / layer.scale[:, None]).round()
-    assert codes.abs().max() > 120
-    inputs = 255.0 * (torch.rand(tokens, width, generator=generator) < 0.9)
-    expected = inputs.double() @ codes.double().T * layer.scale
-    assert_close(layer.product(inputs, 1.0, None), expected.float(), rtol=1e-5, atol=1e-3)
+    layer = linear.prepare(weight, torch.zeros(rows), torch.int8, eps=1e-5)
+    assert layer["codes"].abs().max() > 120
+    inputs = 255 * (torch.rand(tokens, width, generator=generator) < 0.9).byte()
+    expected = inputs.double() @ layer["codes"].double().T * layer["steps"]
+    assert_close(kernels.Matrix(layer["codes"], layer["steps"]).times(inputs), expected.float(), rtol=1e-5, atol=1e-3)
 
 
 @needs_int8
@@ -132,8 +143,46 @@ def test_a_huge_channel_does_not_drown_the_others_in_8_bits():
     weight, bias, x = torch.randn(64, 256), torch.randn(64), torch.randn(2, 50, 256)
     x[..., 7] = 60 * torch.randn(2, 50).sign()
     weight[:, 7] = 0
-    exact = FloatLinear(weight, bias)(x)
-    assert (Int8Linear(weight, bias)(x) - exact).norm() < 0.06 * exact.norm()  # 0.07 without the mixing
+    exact, rough = F.linear(x, weight, bias), linear.layer(linear.prepare(weight, bias, torch.int8, spread=True))(x)
+    assert (rough - exact).norm() < 0.06 * exact.norm()  # 0.07 without the mixing
+
+
+def literal_attention(q, k, v):
+    shares = (q.double() @ k.double().mT).softmax(-1)
+    return (shares @ v.double()).transpose(1, 2).flatten(2).float(), shares.sum(1).float()
+
+
+@given(st.integers(0, 1000), st.integers(2, 40), st.sampled_from([0, 0.3, 1, 2, 3, 30]), st.sampled_from([0, 50]))
+def test_the_cheap_exponential_moves_no_weight_by_more_than_6_percent(seed, tokens, scale, shared):
+    """Also where the keys share a large part, and where the logits are beyond its range."""
+    torch.manual_seed(seed)
+    q, k, v = torch.randn(3, 2, 3, tokens, 8)
+    q, k, total = q * scale, k * scale + shared, torch.zeros(2, tokens, tokens)
+    mixed, shares = literal_attention(q, k, v)
+    assert_close(attention.attend_and_record(q, k, v, total, rough=True), mixed, atol=0.04 * v.abs().max(), rtol=0)
+    assert_close(total, shares, rtol=0.062, atol=1e-6)
+
+
+@pytest.mark.parametrize("loops", [True, False])
+def test_logits_of_bfloat16_are_not_rounded(monkeypatch, loops):
+    monkeypatch.setattr(type(hardware(CPU)), "prefers_loops", loops)
+    torch.manual_seed(0)
+    q, k, v = (torch.randn(3, 2, 3, 20, 8) + 3).bfloat16()  # logits near 72, where bfloat16 has steps of a half
+    total, (mixed, shares) = torch.zeros(2, 20, 20), literal_attention(q, k, v)
+    assert_close(attention.attend_and_record(q, k, v, total).float(), mixed, atol=0.05, rtol=0)
+    assert_close(total, shares, atol=1e-4, rtol=0)
+
+
+@needs_int8
+def test_float_is_used_where_torch_lacks_an_8_bit_operator(monkeypatch):
+    assert kernels.available()
+    monkeypatch.setattr(kernels, "available", kernels.available.__wrapped__)
+    monkeypatch.setattr(torch.ops, "onednn", object())
+    backbone = Clip(ClipSettings(**TINY))
+    assert backbone.dtype(CPU) == hardware(CPU).native_float
+    assert backbone.image_encoder(CPU)(noise(32))["dense"].isfinite().all()
+    with pytest.raises(FssError, match="lacks the 8-bit operators"):
+        Clip(ClipSettings(**TINY, precision="int8")).image_encoder(CPU)
 
 
 def test_text_matches_open_clip():
@@ -153,6 +202,69 @@ def test_weights_load_from_a_file_and_are_named_by_content(tmp_path):
     assert_close(a.image_encoder(CPU)(noise(32))["dense"].flatten(1, 2), library_tokens(tiny_network(), noise(32)))
 
 
+@needs_int8
+@pytest.mark.parametrize("kind", [Clip, Dino])
+def test_prepared_weights_are_kept_and_follow_their_file(tmp_path, monkeypatch, kind):
+    network = tiny_network() if kind is Clip else tiny_dino({})
+    file, named = tmp_path / "w.safetensors", {"weights": "w.safetensors", "size": 32}
+    settings = ClipSettings(**TINY | named) if kind is Clip else DinoSettings(model="test_vit", blocks=(2,), **named)
+    reads = []
+    for name, read in (("load_file", weights.load_file), ("file_digest", weights.file_digest)):
+        monkeypatch.setattr(weights, name, lambda path, read=read: reads.append(path) or read(path))
+
+    def start():
+        """The features and the reads of the file, as in a new process."""
+        weights._digests.clear()
+        reads.clear()
+        features = kind(settings, RecentFeatures(tmp_path / "cache")).image_encoder(CPU)(noise(32))
+        return [values.tolist() for values in features.values()], len(reads)
+
+    save_file(network.state_dict(), file)
+    first, count = start()
+    assert count == 2
+    assert start() == (first, 0)
+    (kept,) = (tmp_path / "cache").rglob("weights-*")
+    kept.write_bytes(kept.read_bytes()[:-9] + bytes(range(9)))
+    assert start() == (first, 1)
+    assert start() == (first, 0)
+    status = file.stat()
+    save_file({name: 2 * values for name, values in network.state_dict().items()}, file)
+    os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert start()[0] != first
+
+
+@needs_int8
+def test_prepared_weights_change_only_with_their_version():
+    """If this fails, raise PREPARED_VERSION, or users' caches would hand old weights to new code."""
+    prepared = [clip.prepare(tiny_network(), CPU, torch.int8), dino.prepare(tiny_dino({}), CPU, torch.int8)]
+    layout = digest_of([{name: [str(x.dtype), *x.shape] for name, x in part.items()} for part in prepared])
+    sizes = [sum(float(x.double().abs().cumsum(-1).mean()) for x in part.values()) for part in prepared]
+    assert (weights.PREPARED_VERSION, layout, sizes) == (1, "595be54c4380", pytest.approx([12779, 36583], rel=1e-3))
+
+
+def test_the_short_cuts_past_open_clip_agree_with_it():
+    for model in ("ViT-B-16-quickgelu", "ViT-B-32", "ViT-L-14-336"):
+        assert Clip(ClipSettings(model=model, size=448)).config == open_clip.get_model_config(model)
+    for (model, tag), repository in weights.CLIP_REPOSITORIES.items():
+        assert Clip(ClipSettings(model=model, weights=tag)).hub_repository() == repository
+
+
+def test_a_download_names_its_size_and_place_first(monkeypatch, tmp_path):
+    events = []
+
+    def fetch(repository, file, dry_run=False):
+        if dry_run:
+            return SimpleNamespace(file_size=88_200_000)
+        events.append(repository)
+        return tmp_path / file
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", fetch)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    assert Dino(DinoSettings(), reporter=SimpleNamespace(note=events.append)).file == tmp_path / "model.safetensors"
+    assert events[0].endswith(f"88 MB into {tmp_path}")
+    assert events[1:] == ["timm/vit_base_patch14_reg4_dinov2.lvd142m"]
+
+
 def test_a_pickle_is_not_loaded(tmp_path):
     torch.save(tiny_network().state_dict(), tmp_path / "clip.pt")
     with pytest.raises(FssError, match="not a safetensors file"):
@@ -168,7 +280,7 @@ def test_openai_weights_need_quickgelu():
 def test_dino_matches_timm_at_another_size(options):
     network, images = tiny_dino(options), noise(96)
     expected = network.forward_intermediates(normalise(images, *IMAGENET), [1, 5], norm=True, intermediates_only=True)
-    found = DinoEncoder(network, DinoSettings(size=96, blocks=(2, 6)), torch.device("cpu"), torch.float32)(images)
+    found = dino_encoder(network, DinoSettings(size=96, blocks=(2, 6)))(images)
     for name, tokens in zip(("block2", "block6"), expected, strict=True):
         assert_close(found[name], F.normalize(tokens.permute(0, 2, 3, 1), dim=-1), atol=1e-4, rtol=0)
     assert found["colour"].shape == (2, 6, 6, 48)
@@ -178,7 +290,7 @@ def test_dino_matches_timm_at_another_size(options):
 @pytest.mark.parametrize("options", DINO_OPTIONS)
 def test_dino_in_8_bits_stays_close_to_float(options):
     network, settings = tiny_dino(options), DinoSettings(size=96, blocks=(2, 6))
-    exact, rough = (DinoEncoder(network, settings, CPU, kind)(noise(96)) for kind in (torch.float32, torch.int8))
+    exact, rough = (dino_encoder(network, settings, kind)(noise(96)) for kind in (torch.float32, torch.int8))
     assert not torch.equal(exact["block6"], rough["block6"])
     assert least_cosine(exact, rough) > 0.999
 

@@ -149,4 +149,7 @@ def plan_evaluations(
         overrides = {
             key: value for key, value in named.items() if key in overrides or not key.startswith(TRAINING_ONLY)
         }
-    return [Evaluation(Experiment(session, scoring_recipe(run, overrides)), fold, run) for run, fold in runs]
+    return [
+        Evaluation(Experiment(session, scoring_recipe(run, overrides, reporter=session.reporter)), fold, run)
+        for run, fold in runs
+    ]

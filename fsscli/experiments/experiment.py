@@ -33,7 +33,9 @@ class Experiment:
         self.session, self.recipe, self.training = session, recipe, training
         self.architecture = ARCHITECTURES[recipe.arch]
         self.needs = self.architecture.features(recipe)
-        self.backbones: dict[str, Backbone] = {name: backbone(name, recipe) for name in self.needs}
+        self.backbones: dict[str, Backbone] = {
+            name: backbone(name, recipe, reporter=session.reporter) for name in self.needs
+        }
         self.text_mode = text_mode(recipe, training)
 
     @property

@@ -10,7 +10,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
 from fsscli.devices import hardware
-from fsscli.models.encoders.linear import Int8Linear
+from fsscli.models.encoders.kernels import Matrix
 from fsscli.progress import Reporter
 
 
@@ -45,11 +45,11 @@ def peak_rate(dtype: torch.dtype, device: torch.device) -> float:
     """Operations a second in one large product: the best of several."""
     side = hardware(device).bench_matrix_side
     x = torch.rand(side, side, device=device)
-    layer = Int8Linear(x, x[0]) if dtype == torch.int8 else None
+    layer = Matrix(x.to(torch.int8), x[0]) if dtype == torch.int8 else None
     x = x.to(torch.uint8 if layer else dtype)
     best = math.inf
     for _ in range(8):
         started = time.perf_counter()
-        (layer.product(x, 1.0, None) if layer else x @ x)[0, 0].item()
+        (layer.times(x) if layer else x @ x)[0, 0].item()
         best = min(best, time.perf_counter() - started)
     return 2 * side**3 / best

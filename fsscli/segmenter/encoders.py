@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -35,16 +36,16 @@ class Encoders:
     def __init__(self, model: Architecture, recipe: Recipe, device: torch.device, cache: Path | None) -> None:
         self.device, self._clip_settings, self._head_reads = device, recipe.clip, model.features(recipe)
         self._names = dict(self._head_reads)
-        self._backbones = {name: backbone(name, recipe) for name in self._names}
+        self._cache, self._loaded, self._loading = RecentFeatures(cache), dict[str, ImageEncoder](), threading.Lock()
+        self._backbones = {name: backbone(name, recipe, self._cache) for name in self._names}
         self.fitted_blocks: list[str] = []  # DINOv2's, if the model has it
         if "dino" in self._names:
             numbers = [max(1, round(depth * max(recipe.dino.blocks))) for depth in DEPTHS]
             blocks = tuple(sorted({*recipe.dino.blocks, *numbers}))
-            self._backbones["dino"] = Dino(recipe.dino.model_copy(update={"blocks": blocks}))
+            self._backbones["dino"] = Dino(recipe.dino.model_copy(update={"blocks": blocks}), self._cache)
             self.fitted_blocks = [f"block{number}" for number in numbers]
             self._names["dino"] = tuple(sorted({*self._names["dino"], *self.fitted_blocks}))
         self.sides = {name: item.settings.size for name, item in self._backbones.items()}
-        self._cache, self._loaded, self._loading = RecentFeatures(cache), dict[str, ImageEncoder](), threading.Lock()
         self._texts: tuple[str, Tensor] | None = None
 
     def codes(self, photos: Sequence[Photo]) -> list[Codes]:
@@ -66,9 +67,13 @@ class Encoders:
     def tile_tokens(self, tiles: Sequence[Pixels]) -> list[Tensor]:
         return [self.tokens(packed) for packed in self._packed("dino", tiles)]
 
+    @cached_property
+    def _clip(self) -> Clip:
+        return Clip(self._clip_settings, self._cache)
+
     def texts(self, prompts: Prompts, reporter: Reporter) -> list[Tensor]:
         """Each class's embeddings [descriptions, d]."""
-        clip = Clip(self._clip_settings)
+        clip = self._clip
         key = f"text-{digest_of([clip.network_id, prompts.templates, list(prompts.descriptions.values())])}"
         if self._texts is None or self._texts[0] != key:
             stored = self._cache.get(key)

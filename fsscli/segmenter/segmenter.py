@@ -74,7 +74,7 @@ class Segmenter:
         for key in settings or {}:
             if key.startswith(SCORING_ONLY):
                 raise FssError(f"{key} is a setting of fss evaluate, and changes no prediction. Leave it out.")
-        self.recipe = recipes.with_absolute_paths(scoring_recipe(run, settings or {}))
+        self.recipe = recipes.with_absolute_paths(scoring_recipe(run, settings or {}, cache, reporter))
         self.model = run.model(self.recipe, self.device).requires_grad_(False)
         self.mask_files: set[Path] = set()
         self.relearns = True  # if False, predictions use what ``prepare`` last learnt

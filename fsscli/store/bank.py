@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fsscli.data.prompts import Prompts
 from fsscli.errors import FssError
+from fsscli.models.encoders.clip import encode_text
 from fsscli.progress import Reporter
 from fsscli.store.files import Damaged, digest_of, load_arrays, save_arrays
 from fsscli.store.weights import Clip
@@ -44,8 +45,6 @@ def by_class(prompts: Prompts, rows: Tensor) -> list[Tensor]:
 
 def embed(prompts: Prompts, clip: Clip, reporter: Reporter, device: torch.device = CPU) -> Tensor:
     """One row a description: the mean of its embeddings under all templates. The rows come back to the CPU."""
-    from fsscli.models.encoders.clip import encode_text
-
     described = [(name, text) for name, texts in prompts.descriptions.items() for text in texts]
     tokens = clip.tokenise([template.replace("{}", text) for _, text in described for template in prompts.templates])
     limit, count = clip.config["text_cfg"].get("context_length", 77), len(prompts.templates)

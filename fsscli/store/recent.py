@@ -1,7 +1,7 @@
-"""The user's cache of encoded images: one file an entry, named by content, within a bound on their total size.
+"""The user's cache of encoded images and texts, and of the encoders' prepared weights, within a bound on their size.
 
-Files appear whole and never change, so any number of commands may share it without a lock. A missing, damaged or
-unwritable entry costs only time.
+An entry is one file, named by its content. Files appear whole and never change, so any number of commands may share
+the cache without a lock. A missing, damaged or unwritable entry costs only time.
 """
 
 import contextlib

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from functools import cache, cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -11,31 +12,76 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from fsscli import __version__
 from fsscli.config.settings import ClipSettings, DinoSettings, Recipe, ResNetSettings
 from fsscli.devices import hardware
 from fsscli.errors import FssError, suggest
 from fsscli.formats.files import file_digest
-from fsscli.models.encoders.base import ImageEncoder
+from fsscli.models.encoders import clip, dino, kernels
+from fsscli.models.encoders.base import ImageEncoder, Weights
+from fsscli.models.encoders.resnet import ResNetEncoder
+from fsscli.progress import Reporter
+from fsscli.store import hub
+from fsscli.store.files import digest_of
+from fsscli.store.recent import RecentFeatures
 
 RANDOM = "random"  # seeded random weights, for tests and benchmarks
+PREPARED_VERSION = 1  # of what the encoders' ``prepare`` functions give in 8 bits
+# As open_clip lists it. Importing open_clip or timm takes seconds, and a prepared encoder needs neither.
+CLIP_REPOSITORIES = {("ViT-B-16-quickgelu", "openai"): "timm/vit_base_patch16_clip_224.openai"}
+
+_digests: dict[str, str] = {}
+
+
+def _digest(path: Path, store: RecentFeatures) -> str:
+    """``file_digest``, worked out anew only when the file has been written, replaced or moved."""
+    status = path.stat()
+    marks = [str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    key = f"digest-{digest_of(marks)}"
+    if key not in _digests:
+        stored = store.get(key)
+        if stored is None:
+            stored = {"digest": torch.tensor(list(file_digest(path).encode()), dtype=torch.uint8)}
+            store.put(key, stored)
+        _digests[key] = bytes(stored["digest"].tolist()).decode()
+    return _digests[key]
 
 
 @cache
-def _digest(path: Path, size: int, modified: int) -> str:
-    return file_digest(path)
+def _tokenizer() -> Any:
+    from open_clip.tokenizer import SimpleTokenizer
+
+    return SimpleTokenizer()
 
 
 class Backbone:
-    """A pretrained network named by a recipe. Nothing is loaded until it is needed."""
+    """A pretrained network named by a recipe. Nothing is loaded until it is needed.
+
+    ``store`` keeps its prepared weights and its file's digest. By default it is the user's cache.
+    """
 
     name: str
     hub_file: str
     has_int8 = True
 
-    def __init__(self, settings: ClipSettings | DinoSettings | ResNetSettings) -> None:
-        self.settings = settings
+    def __init__(
+        self,
+        settings: ClipSettings | DinoSettings | ResNetSettings,
+        store: RecentFeatures | None = None,
+        reporter: Reporter | None = None,
+    ) -> None:
+        self.settings, self._store, self._reporter = settings, store or RecentFeatures(), reporter or Reporter()
+        self._check_settings()
+
+    def _check_settings(self) -> None:
+        """Refuse what can be told to be wrong before any weights are loaded."""
 
     def hub_repository(self) -> str:
+        """By the library's own list, which also explains a wrong name."""
+        raise NotImplementedError
+
+    def _usual_repository(self) -> str | None:
+        """``hub_repository``, if it can be told without the library."""
         raise NotImplementedError
 
     def image_encoder(self, device: torch.device) -> ImageEncoder:
@@ -50,25 +96,20 @@ class Backbone:
             if not Path(weights).is_file():
                 raise FssError(f"{self.name}.weights: there is no file {weights}.")
             return Path(weights)
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-        repository = self.hub_repository()
-        found = try_to_load_from_cache(repository, self.hub_file)
-        try:
-            return Path(found if isinstance(found, str) else hf_hub_download(repository, self.hub_file))
-        except Exception as error:  # the hub's client raises its own errors and those of its HTTP library
-            raise FssError(
-                f"The weights of {self.settings.model} could not be downloaded ({type(error).__name__}). Fetch "
-                f"{self.hub_file} from huggingface.co/{repository} and add --set {self.name}.weights=FILE."
-            ) from error
+        usual = self._usual_repository()
+        if usual and (found := hub.downloaded(usual, self.hub_file)):
+            return found
+        repository, what = self.hub_repository(), f"the weights of {self.settings.model}"
+        remedy = f"add --set {self.name}.weights=FILE"
+        found = hub.downloaded(repository, self.hub_file)
+        return found or hub.download(repository, self.hub_file, what, remedy, self._reporter)
 
     @cached_property
     def network_id(self) -> dict[str, Any]:
         """The network by content, wherever its file lies."""
         if self.file is None:
             return {"model": self.settings.model, "weights": RANDOM}
-        status = self.file.stat()
-        return {"model": self.settings.model, "weights": _digest(self.file, status.st_size, status.st_mtime_ns)}
+        return {"model": self.settings.model, "weights": _digest(self.file, self._store)}
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -76,7 +117,26 @@ class Backbone:
         return self.settings.model_dump(mode="json") | self.network_id
 
     def dtype(self, device: torch.device) -> torch.dtype:
-        return hardware(device).encoder_dtype(self.settings.precision, self.has_int8)
+        chosen, precision = hardware(device), self.settings.precision
+        dtype = chosen.encoder_dtype(precision, self.has_int8)
+        if dtype != torch.int8 or kernels.available():
+            return dtype
+        if precision == "int8":
+            raise FssError(f"torch {torch.__version__} lacks the 8-bit operators. Set {self.name}.precision to auto.")
+        return chosen.float_dtype(precision)
+
+    def _prepared(self, prepare: Callable[[torch.dtype], Weights], device: torch.device) -> Weights:
+        """8-bit weights are kept: they are a quarter of the file's size, and take seconds to work out."""
+        dtype = self.dtype(device)
+        if dtype != torch.int8 or self.file is None:
+            return prepare(dtype)
+        key = f"weights-{self.name}-v{PREPARED_VERSION}-{digest_of([self.network_id, __version__])}"
+        weights = self._store.get(key)
+        if weights is None:
+            weights = {name: values.contiguous() for name, values in prepare(dtype).items()}
+            self._store.put(key, weights)
+        # Copies, because a product's last bits depend on how its matrix is aligned in memory.
+        return {name: values.clone() if values.is_floating_point() else values for name, values in weights.items()}
 
     def _check_patches(self, patch: int) -> None:
         size = self.settings.size
@@ -101,13 +161,20 @@ class Backbone:
         return model.eval().requires_grad_(False)
 
 
+def _listed_config(model: str) -> Path | None:
+    """The model's file in open_clip's own folder."""
+    package = find_spec("open_clip")
+    folders = (package and package.submodule_search_locations) or []
+    files = (file for folder in folders for file in Path(folder).glob("model_configs/*.json"))
+    return next((file for file in files if file.stem == model), None)
+
+
 class Clip(Backbone):
     name, hub_file = "clip", "open_clip_model.safetensors"
     settings: ClipSettings
 
-    def __init__(self, settings: ClipSettings) -> None:
-        super().__init__(settings)
-        vision = self.config["vision_cfg"]
+    def _check_settings(self) -> None:
+        settings, vision = self.settings, self.config["vision_cfg"]
         self._check_patches(vision["patch_size"])
         depth = vision["layers"]
         if settings.mid_block > depth or settings.attention_blocks > depth:
@@ -118,9 +185,10 @@ class Clip(Backbone):
     @cached_property
     def config(self) -> dict[str, Any]:
         model = self.settings.model
-        if model.endswith(".json"):
+        file = Path(model) if model.endswith(".json") else _listed_config(model)
+        if file:
             try:
-                config = json.loads(Path(model).read_bytes())
+                config = json.loads(file.read_bytes())
             except ValueError as error:
                 raise FssError(f"{model} is not an open_clip model config ({error}).") from error
         else:
@@ -151,26 +219,30 @@ class Clip(Backbone):
             raise FssError(f"The {tag} weights were trained with another activation. Use clip.model={model}-quickgelu.")
         return str(entry["hf_hub"]).rstrip("/")
 
+    def _usual_repository(self) -> str | None:
+        return CLIP_REPOSITORIES.get((self.settings.model, self.settings.weights))
+
     def network(self) -> Any:
         import open_clip
 
         return self._assemble(lambda: open_clip.CLIP(**self.config))
 
     def image_encoder(self, device: torch.device) -> ImageEncoder:
-        from fsscli.models.encoders.clip import ClipImageEncoder
-
-        return ClipImageEncoder(self.network(), self.settings, device, self.dtype(device))
+        weights = self._prepared(lambda dtype: clip.prepare(self.network(), device, dtype), device)
+        return clip.ClipImageEncoder(weights, self.settings)
 
     def text_network(self, device: torch.device) -> Any:
+        return self._text_network.to(device)
+
+    @cached_property
+    def _text_network(self) -> Any:
         network = self.network()
         del network.visual, network.attn_mask  # no file holds the mask, and ``encode_text`` makes its own
-        return network.to(device)
+        return network
 
     def tokenise(self, texts: list[str]) -> list[Tensor]:
         """Token ids with their start and end marks, never cut short."""
-        from open_clip.tokenizer import SimpleTokenizer
-
-        tokenizer = SimpleTokenizer()
+        tokenizer = _tokenizer()
         return [
             torch.tensor([tokenizer.sot_token_id, *tokenizer.encode(text), tokenizer.eot_token_id]) for text in texts
         ]
@@ -186,7 +258,10 @@ class TimmBackbone(Backbone):
         if name not in names:
             keys = f"{self.name}.model and {self.name}.weights"
             raise FssError(f"{keys} give {name}, which timm lacks. {suggest(name, names)}")
-        return f"timm/{name}"
+        return self._usual_repository()
+
+    def _usual_repository(self) -> str:
+        return f"timm/{self.settings.model}.{self.settings.weights}"
 
     def network(self, names: list[str], family: str, **options: Any) -> Any:
         import timm
@@ -202,25 +277,26 @@ class Dino(TimmBackbone):
     settings: DinoSettings
 
     def image_encoder(self, device: torch.device) -> ImageEncoder:
+        weights = self._prepared(lambda dtype: dino.prepare(self.transformer(), device, dtype), device)
+        depth = int(weights["depth"])
+        self._check_patches(len(weights["patches"]))
+        if max(self.settings.blocks) > depth:
+            raise FssError(f"{self.settings.model} has {depth} blocks. Keep dino.blocks within that.")
+        return dino.DinoEncoder(weights, self.settings)
+
+    def transformer(self) -> Any:
         import timm
 
-        from fsscli.models.encoders.dino import DinoEncoder
-
         names = timm.list_models(["*_dinov2", "test_vit"], exclude_filters="*giant*")  # the giant has a gated MLP
-        network = self.network(names, "small, base or large DINOv2 models")
-        self._check_patches(network.patch_embed.patch_size[0])
-        if max(self.settings.blocks) > len(network.blocks):
-            raise FssError(f"{self.settings.model} has {len(network.blocks)} blocks. Keep dino.blocks within that.")
-        return DinoEncoder(network, self.settings, device, self.dtype(device))
+        return self.network(names, "small, base or large DINOv2 models")
 
 
 class ResNet(TimmBackbone):
     name, has_int8 = "resnet", False
     settings: ResNetSettings
 
-    def __init__(self, settings: ResNetSettings) -> None:
-        super().__init__(settings)
-        size, stride = settings.size, settings.stride
+    def _check_settings(self) -> None:
+        size, stride = self.settings.size, self.settings.stride
         if size % stride != 1:
             below = (size - 1) // stride * stride + 1
             raise FssError(
@@ -230,15 +306,15 @@ class ResNet(TimmBackbone):
     def image_encoder(self, device: torch.device) -> ImageEncoder:
         import timm
 
-        from fsscli.models.encoders.resnet import ResNetEncoder
-
         names = timm.list_models(module="resnet")
         network = self.network(names, "ResNets", output_stride=self.settings.stride, zero_init_last=False)
         return ResNetEncoder(network, self.settings, device, self.dtype(device))
 
 
-BACKBONES: dict[str, Callable[[Any], Backbone]] = {"clip": Clip, "dino": Dino, "resnet": ResNet}
+BACKBONES: dict[str, type[Backbone]] = {"clip": Clip, "dino": Dino, "resnet": ResNet}
 
 
-def backbone(name: str, recipe: Recipe) -> Backbone:
-    return BACKBONES[name](getattr(recipe, name))
+def backbone(
+    name: str, recipe: Recipe, store: RecentFeatures | None = None, reporter: Reporter | None = None
+) -> Backbone:
+    return BACKBONES[name](getattr(recipe, name), store, reporter)

@@ -25,7 +25,7 @@ class Drafter:
     def load(self) -> ClickModel:
         """The click model, which is downloaded and loaded on first use."""
         with self._loading:
-            self._model = self._model or ClickModel(self._segmenter.device)
+            self._model = self._model or ClickModel(self._segmenter.device, reporter=self._segmenter.reporter)
             return self._model
 
     def encode(self, image: Picture) -> Scene:

@@ -16,8 +16,10 @@ from torch import Tensor, nn
 
 from fsscli.devices import hardware
 from fsscli.errors import FssError
-from fsscli.models.encoders.linear import Int8Linear
+from fsscli.models.encoders import kernels, linear
+from fsscli.progress import Reporter
 from fsscli.segmenter.drafting.decoder import decode
+from fsscli.store import hub
 from fsscli.store.weights import RANDOM
 
 REPOSITORY, FILE = "facebook/sam2.1-hiera-tiny", "model.safetensors"
@@ -36,7 +38,7 @@ class Embedding:
     fine: list[Tensor]  # at side / 4 and side / 8
 
 
-def weights_file() -> Path | None:
+def weights_file(reporter: Reporter) -> Path | None:
     """None for the stand-in."""
     named = os.environ.get(VARIABLE)
     if named == RANDOM:
@@ -47,16 +49,8 @@ def weights_file() -> Path | None:
         if not path.is_file():
             raise FssError(f"{VARIABLE}: there is no file {path}. Name {FILE} of huggingface.co/{REPOSITORY}.")
         return path
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    found = try_to_load_from_cache(REPOSITORY, FILE)
-    try:
-        return Path(found if isinstance(found, str) else hf_hub_download(REPOSITORY, FILE))
-    except Exception as error:  # the hub's client raises its own errors and those of its HTTP library
-        raise FssError(
-            f"The click model could not be downloaded ({type(error).__name__}). Fetch {FILE} from "
-            f"huggingface.co/{REPOSITORY} and name it in the environment variable {VARIABLE}."
-        ) from error
+    remedy = f"name it in the environment variable {VARIABLE}"
+    return hub.downloaded(REPOSITORY, FILE) or hub.download(REPOSITORY, FILE, "the click model", remedy, reporter)
 
 
 def _network(file: Path | None, side: int) -> Any:
@@ -86,7 +80,7 @@ def _network(file: Path | None, side: int) -> Any:
 class _Int8(nn.Module):
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
-        self.forward = Int8Linear(layer.weight, layer.bias)
+        self.forward = linear.layer(linear.prepare(layer.weight, layer.bias, torch.int8, spread=True))
 
 
 def _to_int8(module: nn.Module) -> None:
@@ -109,12 +103,12 @@ def _pointwise(grid: Tensor, *convolutions: Any) -> Tensor:
 class ClickModel:
     """Holds no state between calls, so threads may share it."""
 
-    def __init__(self, device: torch.device, side: int = SIDE) -> None:
-        file = weights_file()
+    def __init__(self, device: torch.device, side: int = SIDE, reporter: Reporter | None = None) -> None:
+        file = weights_file(reporter or Reporter())
         self.device, self.side = device, side if file else RANDOM_SIDE
         self.network = _network(file, self.side).eval().requires_grad_(False).to(device)
         self._places = self.network.get_image_wide_positional_embeddings()[0].permute(1, 2, 0).contiguous()
-        if hardware(device).has_int8:
+        if hardware(device).has_int8 and kernels.available():
             _to_int8(self.network.vision_encoder.backbone)
 
     @torch.inference_mode()
