@@ -88,6 +88,7 @@ class MfgnetSettings(Section):
 
 
 class FusionSettings(Section):
+    encoders: tuple[Literal["clip", "dino"], ...] = ("clip", "dino")
     cues: tuple[Cue, ...] = ("text", "words", "prototype", "matches")
     components: Annotated[int, Field(ge=4, le=2048)] = 256
     width: Annotated[int, Field(ge=4, le=1024)] = 48
@@ -102,6 +103,10 @@ class FusionSettings(Section):
     def _reads_the_supports(self) -> "FusionSettings":
         if not set(self.cues) - {"text"}:
             raise ValueError("fusion.cues needs words, prototype or matches")
+        if "dino" not in self.encoders:
+            raise ValueError("fusion.encoders needs dino")
+        if "clip" not in self.encoders and {"text", "words"} & set(self.cues):
+            raise ValueError("the cues text and words need clip among fusion.encoders")
         return self
 
 

@@ -80,7 +80,7 @@ class Experiment:
 
     @cached_property
     def vocabulary(self) -> Prompts | None:
-        groups = list(self.architecture.vocabulary())
+        groups = list(self.architecture.vocabulary(self.recipe))
         return load_prompts("vocabulary", groups) if groups else None
 
     @cached_property
@@ -139,6 +139,7 @@ class Experiment:
         settings = self.recipe.flat()
         sections = ("arch", "features", "data", "augment", "train", self.recipe.arch)
         chosen = {key: value for key, value in settings.items() if key.split(".")[0] in sections}
+        chosen.pop(f"{self.recipe.arch}.encoders", None)
         if isinstance(self.dataset, Joined):
             chosen["data.extra"] = self.dataset.extra.fingerprint
         return chosen | {

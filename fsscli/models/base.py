@@ -68,7 +68,7 @@ class Architecture(nn.Module):
         return False
 
     @staticmethod
-    def vocabulary() -> tuple[str, ...]:
+    def vocabulary(recipe: Recipe) -> tuple[str, ...]:
         """The groups of prompts/vocabulary.yaml whose embeddings ``calibrate`` is given."""
         return ()
 

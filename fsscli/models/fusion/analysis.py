@@ -78,27 +78,31 @@ def on_grid(maps: Tensor, grid: tuple[int, ...]) -> Tensor:
     return F.interpolate(maps.permute(0, 3, 1, 2), grid, mode="bilinear").flatten(2).mT
 
 
-def analyse(features: Features, tokens: Tensor, detail: Tensor, vocabulary: Tensor, scenery: int) -> Features:
-    """``tokens`` and ``detail`` are DINOv2's last and middle block, whitened: [B, h, w, C].
-
-    ``vocabulary`` [V, d] starts with ``scenery`` words for what is seldom an object.
-    """
+def analyse_cells(tokens: Tensor, detail: Tensor) -> Features:
+    """``tokens`` and ``detail`` are DINOv2's last and middle block, whitened: [B, h, w, C]."""
     flat = tokens.flatten(1, 2)
     affinity = (flat * AFFINITY_SHARPNESS @ flat.mT).softmax(-1)
-    # CLIP knows the words and DINOv2 the extents, so CLIP's tokens are averaged over what DINOv2 finds alike.
-    pooled = F.normalize(affinity @ on_grid(features["clip.dense"], tokens.shape[1:3]), dim=-1)
-    cosines = pooled @ vocabulary.T
-    rivals = [(part * MARGIN_SHARPNESS).logsumexp(-1) for part in (cosines[..., :scenery], cosines)]
     return {
         "tokens": tokens,
         # What like cells share says which class they are. What is left says where their edges lie.
         "detail": detail - (affinity @ detail.flatten(1, 2)).view_as(detail),
         "affinity": affinity,
         "moment": flat.mT @ flat / flat.shape[1],
+    }
+
+
+def analyse_words(
+    features: Features, affinity: Tensor, grid: tuple[int, ...], vocabulary: Tensor, scenery: int
+) -> Features:
+    """What CLIP says of DINOv2's cells. ``vocabulary`` [V, d] starts with ``scenery`` words for what is no object."""
+    # CLIP knows the words and DINOv2 the extents, so CLIP's tokens are averaged over what DINOv2 finds alike.
+    pooled = F.normalize(affinity @ on_grid(features["clip.dense"], grid), dim=-1)
+    cosines = pooled @ vocabulary.T
+    rivals = [(part * MARGIN_SHARPNESS).logsumexp(-1) for part in (cosines[..., :scenery], cosines)]
+    return {
         "pooled": pooled,
         "words": (cosines * WORD_SHARPNESS).softmax(-1),
         "rivals": torch.stack(rivals, 1),
-        "colour": features["dino.colour"],
         "clip.dense": features["clip.dense"],
         "clip.attention": features["clip.attention"],
     }

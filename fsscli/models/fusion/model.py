@@ -1,4 +1,4 @@
-"""fusion: cues from CLIP and DINOv2, refined in a few rounds and upsampled."""
+"""fusion: cues from DINOv2 and perhaps CLIP, refined in a few rounds and upsampled."""
 
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
@@ -14,7 +14,7 @@ from fsscli.models.base import Architecture, Inputs, Output
 from fsscli.models.chance import Dropout, uniform
 from fsscli.models.encoders.base import Features
 from fsscli.models.encoders.dino import block_names
-from fsscli.models.fusion.analysis import QUERY_ONLY, Compact, Moments, Whitening, analyse
+from fsscli.models.fusion.analysis import QUERY_ONLY, Compact, Moments, Whitening, analyse_cells, analyse_words
 from fsscli.models.fusion.cues import (
     GROUPS,
     CueGroup,
@@ -28,6 +28,7 @@ from fsscli.models.fusion.cues import (
 from fsscli.models.fusion.head import Presence, Round, Upsampler
 from fsscli.models.ops import coverage
 
+VOCABULARY = ("scenery", "objects")
 WHITENING_EPISODES, SCALING_EPISODES = 192, 32
 DETAIL_COMPONENTS, DETAIL_GAIN = 192, 10
 # IoU pools pixels, so an episode's loss is weighted by its object's area to this power.
@@ -53,9 +54,11 @@ class Fusion(Architecture):
     def __init__(self, recipe: Recipe, channels: dict[str, int]) -> None:
         super().__init__(recipe, channels)
         self.settings = settings = recipe.fusion
-        self.absent, self.scenery = recipe.train.absent, channels["scenery"]
+        self.absent, self.scenery = recipe.train.absent, channels.get("scenery", 0)
         self.middle, self.last = (f"dino.{name}" for name in _blocks(recipe))
-        self.words = Compact(channels["scenery"] + channels["objects"], channels["clip.dense"])
+        self.has_clip = "clip" in settings.encoders
+        if self.has_clip:
+            self.words = Compact(sum(channels[group] for group in VOCABULARY), channels["clip.dense"])
         self.whiten = Whitening(channels[self.last], settings.components, 0.25)
         # Recipes and checkpoints know the detail features, those of DINOv2's middle block, as "shapes".
         self.whiten_shapes = Whitening(channels[self.middle], DETAIL_COMPONENTS, 0.35)
@@ -76,7 +79,8 @@ class Fusion(Architecture):
 
     @staticmethod
     def features(recipe: Recipe) -> dict[str, tuple[str, ...]]:
-        return {"clip": ("dense", "attention"), "dino": (*dict.fromkeys(_blocks(recipe)), "colour")}
+        read = {"clip": ("dense", "attention"), "dino": (*dict.fromkeys(_blocks(recipe)), "colour")}
+        return {name: features for name, features in read.items() if name in recipe.fusion.encoders}
 
     @staticmethod
     def text_mode(recipe: Recipe) -> str:
@@ -87,11 +91,12 @@ class Fusion(Architecture):
         return False
 
     @staticmethod
-    def vocabulary() -> tuple[str, ...]:
-        return "scenery", "objects"
+    def vocabulary(recipe: Recipe) -> tuple[str, ...]:
+        return VOCABULARY if "clip" in recipe.fusion.encoders else ()
 
     def calibrate(self, episodes: Iterator[Inputs], words: dict[str, Tensor]) -> None:
-        self.words.set(torch.cat([words[group] for group in self.vocabulary()]))
+        if self.has_clip:
+            self.words.set(torch.cat([words[group] for group in VOCABULARY]))
         moments = {self.last: Moments(), self.middle: Moments()}
         kept = list(islice(episodes, SCALING_EPISODES))
         for inputs in islice(chain(kept, episodes), WHITENING_EPISODES):
@@ -113,7 +118,10 @@ class Fusion(Architecture):
 
     def _analyse(self, features: Features) -> Features:
         tokens, detail = self.whiten(features[self.last]), self.whiten_shapes(features[self.middle])
-        return analyse(features, tokens, detail, self.words(), self.scenery)
+        found = analyse_cells(tokens, detail) | {"colour": features["dino.colour"]}
+        if self.has_clip:
+            found |= analyse_words(features, found["affinity"], tokens.shape[1:3], self.words(), self.scenery)
+        return found
 
     def as_support(self, image: Features) -> Features:
         return {name: values for name, values in image.items() if name not in QUERY_ONLY}
