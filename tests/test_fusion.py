@@ -19,11 +19,12 @@ from fsscli.experiments.experiment import Experiment
 from fsscli.experiments.train import Training
 from fsscli.formats.names import benchmark_key
 from fsscli.formats.voc import CLASSES
-from fsscli.models.base import Output
+from fsscli.models.base import Output, Shown
 from fsscli.models.fusion import cues
 from fsscli.models.fusion.analysis import Moments, Whitening
 from fsscli.models.fusion.head import outline, surroundings
 from fsscli.models.ops import coverage, min_max
+from fsscli.segmenter.logits import model_inputs
 from fsscli.store.runs import runs_in, shipped_runs
 from fsscli.training.muon import Muon, orthogonalise
 
@@ -49,7 +50,7 @@ def mean_under(weights, values):
 def test_prototypes_and_matches_follow_their_definitions(seed):
     _, inputs, shares = evidence(seed)
     supports = cues.MaskedSupports(inputs.support, shares)
-    found = by_name([cues.prototype_cues(inputs.query, supports), cues.match_cues(inputs.query, supports)])
+    found = by_name([cues.prototype_cues(supports)(inputs.query), cues.match_cues(inputs.query, supports)])
     query, theirs, shares = (
         inputs.query["tokens"][0].flatten(0, 1),
         inputs.support["tokens"][0].flatten(1, 2),
@@ -77,7 +78,7 @@ def test_prototypes_and_matches_follow_their_definitions(seed):
 def test_text_and_word_cues_follow_their_definitions():
     model, inputs, shares = evidence(1, shots=1)
     supports, words = cues.MaskedSupports(inputs.support, shares), model.words()
-    found = by_name([cues.text_cues(inputs.query, supports, inputs.text), cues.word_cues(inputs.query, supports, 3)])
+    found = by_name([cues.text_cues(supports, inputs.text)(inputs.query), cues.word_cues(supports, 3)(inputs.query)])
     tokens, dense = inputs.query["tokens"][0].flatten(0, 1), inputs.query["clip.dense"][0].flatten(0, 1)
     pooled = torch.stack([F.normalize(mean_under((10 * tokens @ q).exp(), dense), dim=0) for q in tokens])
     own = (50 * pooled @ inputs.text[0, :2].T).double().exp().mean(1)  # the third row is padding
@@ -119,6 +120,23 @@ def test_a_negative_support_changes_only_what_is_said_of_the_background():
         name.removesuffix("_stretched") for name in both if not torch.allclose(both[name], alone[name], atol=1e-5)
     }
     assert changed == {"words", "discriminant", "background", "background_match", "transfer"}
+
+
+@given(st.integers(0, 99), st.integers(1, 10))
+def test_many_classes_at_once_get_what_each_gets_alone(seed, count):
+    model, inputs, _ = evidence(seed, shots=3)
+    images = [{name: values[0, shot] for name, values in inputs.support.items()} for shot in range(3)]
+    query, classes = {name: values[0] for name, values in inputs.query.items()}, []
+    for number in range(count):
+        supports = [images[shot] for shot in torch.randperm(3)[: 1 + number % 3]]
+        marks = torch.randint(5, (len(supports), 8, 8)).repeat_interleave(4, 1).repeat_interleave(4, 2)
+        classes.append(Shown(supports, marks == 1, marks == 2, inputs.text[number % 2] if number % 3 else None))
+    together = model.for_many_classes(classes)({name: values[None] for name, values in query.items()})
+    for row, own in enumerate(classes):
+        text = None if own.text is None else own.text[None]
+        alone = model(model_inputs(model, [query], own.supports, own.masks[None], text, own.unknown[None]))
+        assert_close(together.logits[row], alone.logits[0], **close)
+        assert_close(together.presence[row], alone.presence[0], **close)
 
 
 def test_no_text_is_the_same_as_rows_of_zeros():

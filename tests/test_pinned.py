@@ -24,8 +24,13 @@ def test_the_logits_of_a_shipped_head(tmp_path, weights, fold):
     support, query = ShapesReader(tmp_path / "shapes", 3, 2, 0).read().items
     segmenter = Segmenter.load(weights, fold=fold, settings=FLOAT32, device="cpu", fit=False)
     segmenter.add_example(support.image, support.labels() == 2, name="star")
-    outputs = []
-    segmenter.model.register_forward_hook(lambda *call: outputs.append(call[-1]))
+    outputs, head = [], segmenter.model._head
+
+    def recorded(*given):
+        outputs.append(head(*given))
+        return outputs[-1]
+
+    segmenter.model._head = recorded
     segmenter.predict(query.image)
     (output,) = outputs
     assert np.abs(output.logits[0, 1::3, 1::3].numpy() - PINNED[f"{weights}/{fold}/logits"]).max() < 0.1

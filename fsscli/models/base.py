@@ -1,6 +1,6 @@
 """The seam between an architecture and the code that trains and uses it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +31,16 @@ class Output:
     logits: Tensor  # [B, h, w]: the log-odds of foreground
     auxiliary: list[Tensor] = field(default_factory=list)  # maps that only the loss reads
     presence: Tensor | None = None  # [B]: the log-odds that the query shows the class at all
+
+
+@dataclass
+class Shown:
+    """One class, as it is shown for query after query."""
+
+    supports: Sequence[Features]  # K images, without a batch axis. Classes may share them.
+    masks: Tensor  # [K, S, S] bool
+    unknown: Tensor  # like the masks
+    text: Tensor | None  # [n, d]
 
 
 class Architecture(nn.Module):
@@ -85,6 +95,10 @@ class Architecture(nn.Module):
     def as_support(self, image: Features) -> Features:
         """What it reads of an image that is only a support."""
         return image
+
+    def for_many_classes(self, classes: Sequence[Shown]) -> Callable[[Features], Output] | None:
+        """Any quicker way than ``forward`` from one analysed query [1, ...] to an output with a row for each class."""
+        return None
 
     def learns_from(self, mask: NDArray[np.bool_]) -> bool:
         """Whether a support with this mask tells it anything."""

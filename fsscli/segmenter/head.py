@@ -1,7 +1,9 @@
-"""The trained head, asked about one class at a time."""
+"""The trained head, asked about each class by itself."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +13,15 @@ from torch import Tensor
 
 from fsscli.config.settings import IGNORE
 from fsscli.formats.masks import Labels
-from fsscli.models.base import Architecture
+from fsscli.models.base import Architecture, Output, Shown
 from fsscli.models.encoders.base import Features
 from fsscli.models.fitted.maps import blurred, resized
 from fsscli.segmenter.logits import model_inputs
 
 ABSENT = -20.0  # the logit of a class that is not there
 FINE_SIDE = 1024
+# More supports find better matches in any image. The odds of presence are divided by their number to this power.
+SHOTS_CAUTION, MOST_SHOTS = 0.8, 5
 VOTE_REACH = 1 / 80  # of a map's side: how far around a place the classes' claims to it are heard
 # Of ``Architecture.named_area``: some cells must pass the first for a name to be found, and the second seeds its mask.
 NAME_FOUND, NAME_SEED, NAME_CELLS = -1.2, -0.5, 3
@@ -28,9 +32,20 @@ class Support(NamedTuple):
     mask: Labels  # at the head's size: 1 on the class, 0 off it, and IGNORE where it is unknown
 
 
+class Question(NamedTuple):
+    """What is known of one class."""
+
+    supports: Sequence[Support]
+    text: Tensor | None
+
+
 class Answer(NamedTuple):
     logits: Tensor  # [h, w]
     presence: float | None  # the chance that the image shows the class, if the head can tell
+
+
+# From a query and its shape in pixels to each class's answer.
+Asker = Callable[[Features, tuple[int, int] | None], list[Answer | None]]
 
 
 @dataclass(frozen=True)
@@ -39,22 +54,46 @@ class Head:
     side: int  # of its masks
     least_presence: float
 
-    def ask(
-        self, query: Features, supports: Sequence[Support], text: Tensor | None, shape: tuple[int, int] | None = None
-    ) -> Answer | None:
-        """None if nothing shows or names the class. ``shape`` is the query's, in pixels."""
-        if not any((support.mask == 1).any() for support in supports):
-            return None
-        used = [support for support in supports if self.model.learns_from(support.mask == 1)]
-        device = next(iter(query.values())).device
-        masks = torch.from_numpy(np.stack([support.mask for support in used]))[None].to(device)
-        images, texts = [support.image for support in used], None if text is None else text[None]
-        output = self.model(model_inputs(self.model, [query], images, masks == 1, texts, masks == IGNORE))
-        logits = output.logits.float()
-        if self.model.align_corners:  # all later steps take cells to tile the image
-            logits = self.model.resize(logits, tuple(min(side, FINE_SIDE) for side in shape or (self.side,) * 2))
-        tested = self.model.tests_absence() and output.presence is not None
-        return Answer(logits[0], float(output.presence.sigmoid()) if tested and output.presence is not None else None)
+    def asker(self, questions: Sequence[Question]) -> Asker:
+        """The work that no query affects is done here, once. A class that nothing shows gets no answer."""
+        shots = [sum(bool((support.mask == 1).any()) for support in own.supports) for own in questions]
+        asked = [row for row, count in enumerate(shots) if count]
+        if not asked:
+            return lambda query, shape: [None] * len(questions)
+        classes = [self._shown(questions[row]) for row in asked]
+        output_of = self.model.for_many_classes(classes) or partial(self._one_by_one, classes)
+        caution = [SHOTS_CAUTION * math.log(min(shots[row], MOST_SHOTS)) for row in asked]
+
+        def ask(query: Features, shape: tuple[int, int] | None) -> list[Answer | None]:
+            output = output_of({name: values[None] for name, values in query.items()})
+            logits = output.logits.float()
+            if self.model.align_corners:  # all later steps take cells to tile the image
+                logits = self.model.resize(logits, tuple(min(side, FINE_SIDE) for side in shape or (self.side,) * 2))
+            presence: list[float | None] = [None] * len(asked)
+            if self.model.tests_absence() and output.presence is not None:
+                presence = (output.presence.float().cpu() - torch.tensor(caution)).sigmoid().tolist()
+            answers = dict(zip(asked, map(Answer, logits, presence), strict=True))
+            return [answers.get(row) for row in range(len(questions))]
+
+        return ask
+
+    def _shown(self, question: Question) -> Shown:
+        used = [support for support in question.supports if self.model.learns_from(support.mask == 1)]
+        device = next(iter(used[0].image.values())).device
+        masks = torch.from_numpy(np.stack([support.mask for support in used])).to(device)
+        return Shown([support.image for support in used], masks == 1, masks == IGNORE, question.text)
+
+    def _one_by_one(self, classes: Sequence[Shown], query: Features) -> Output:
+        image, outputs = {name: values[0] for name, values in query.items()}, []
+        for own in classes:
+            text = None if own.text is None else own.text[None]
+            inputs = model_inputs(self.model, [image], own.supports, own.masks[None], text, own.unknown[None])
+            outputs.append(self.model(inputs))
+        presence = [output.presence for output in outputs if output.presence is not None]
+        return Output(torch.cat([o.logits for o in outputs]), presence=torch.cat(presence) if presence else None)
+
+    def ask(self, query: Features, supports: Sequence[Support], text: Tensor | None) -> Answer | None:
+        return self.asker([Question(supports, text)])(query, None)[0]
 
     def ask_by_name(self, query: Features, text: Tensor) -> Answer | None:
         """The query is its own support, where the name fits it best. None if the model cannot tell where that is."""

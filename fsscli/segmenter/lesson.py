@@ -20,7 +20,7 @@ from fsscli.segmenter.examples import Category, reduced
 from fsscli.segmenter.fit import Fit, mixed, refined
 from fsscli.segmenter.fitting import MOST_TESTED, Fitted, Fitting, spread_over_classes
 from fsscli.segmenter.forecast import expected_percent, pooled_iou
-from fsscli.segmenter.head import ABSENT, Answer, Support
+from fsscli.segmenter.head import ABSENT, Answer, Asker, Question, Support
 from fsscli.segmenter.likeness import Likeness
 from fsscli.segmenter.photos import Photo
 from fsscli.segmenter.study import Studied, Study
@@ -105,15 +105,18 @@ class Lesson:
         self, query: Features, labels: Sequence[int] | None = None, shape: tuple[int, int] | None = None
     ) -> list[Answer | None]:
         """The head's, for each class. Those not among ``labels`` get none."""
-        head, found = self.study.head, list[Answer | None]()
-        for label in range(1, len(self.categories) + 1):
-            if labels is not None and label not in labels:
-                found.append(None)
-            elif label <= self.shown:
-                found.append(head.ask(query, list(self._supports[label].values()), self.texts.get(label), shape))
-            else:
-                found.append(head.ask_by_name(query, self.texts[label]))
-        return found
+        head, numbers = self.study.head, range(1, len(self.categories) + 1)
+        wanted = numbers if labels is None else labels
+        found = self._asker(query, shape) + [
+            head.ask_by_name(query, self.texts[label]) if label in wanted else None for label in numbers[self.shown :]
+        ]
+        return [answer if label in wanted else None for label, answer in enumerate(found, 1)]
+
+    @cached_property
+    def _asker(self) -> Asker:
+        return self.study.head.asker(
+            [Question(list(supports.values()), self.texts.get(label)) for label, supports in self._supports.items()]
+        )
 
     def judge(self, photo: Photo, codes: Codes, absence: bool, reporter: Reporter) -> Judgement:
         head, encoders = self.study.head, self.study.encoders
@@ -182,12 +185,13 @@ class Lesson:
 
     def _ask_about(self, example: Studied, leave_out: bool, doubting: bool = True) -> Tensor:
         """The head's log-chances for an example's own image."""
-        head, query, answers = self.study.head, self.study.query(example.codes), []
+        head, questions = self.study.head, []
         for label, supports in self._supports.items():
             others = [other for other in supports if other is not example or not leave_out]
             showing = [other for other in others if label in other.shown][:LEFT_OUT_SUPPORTS]
             without = [other for other in others if label not in other.shown][:NEGATIVES]
-            answers.append(head.ask(query, [supports[other] for other in showing + without], self.texts.get(label)))
+            questions.append(Question([supports[other] for other in showing + without], self.texts.get(label)))
+        answers = head.asker(questions)(self.study.query(example.codes), None)
         logs = head.log_chances(answers, absence=True, doubting=doubting)
         nothing = F.pad(torch.full((self.shown, 1, 1), ABSENT, device=self.study.encoders.device), (0, 0, 0, 0, 1, 0))
         return nothing if logs is None else logs

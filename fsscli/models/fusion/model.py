@@ -1,6 +1,6 @@
 """fusion: cues from DINOv2 and perhaps CLIP, refined in a few rounds and upsampled."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fsscli.config.settings import Recipe
-from fsscli.models.base import Architecture, Inputs, Output
+from fsscli.models.base import Architecture, Inputs, Output, Shown
 from fsscli.models.chance import Dropout, uniform
 from fsscli.models.encoders.base import Features
 from fsscli.models.encoders.dino import block_names
@@ -19,6 +19,8 @@ from fsscli.models.fusion.cues import (
     GROUPS,
     CueGroup,
     MaskedSupports,
+    SharedMatching,
+    masked,
     match_cues,
     name_margin,
     prototype_cues,
@@ -26,9 +28,9 @@ from fsscli.models.fusion.cues import (
     word_cues,
 )
 from fsscli.models.fusion.head import Presence, Round, Upsampler
-from fsscli.models.ops import coverage
 
 VOCABULARY = ("scenery", "objects")
+CLASSES_AT_ONCE = 8
 WHITENING_EPISODES, SCALING_EPISODES = 192, 32
 DETAIL_COMPONENTS, DETAIL_GAIN = 192, 10
 # IoU pools pixels, so an episode's loss is weighted by its object's area to this power.
@@ -135,20 +137,22 @@ class Fusion(Architecture):
     def tests_absence(self) -> bool:
         return self.absent > 0
 
-    def _cues(self, inputs: Inputs, text: Tensor | None) -> dict[str, CueGroup]:
-        """By group. That of the text is left out if there is none."""
-        query, grid = inputs.query, inputs.query["tokens"].shape[1:3]
-        unknown = 0.0 if inputs.support_unknown is None else coverage(inputs.support_unknown, grid).flatten(2)
-        supports = MaskedSupports(inputs.support, coverage(inputs.support_masks, grid).flatten(2), unknown)
-        found: dict[str, CueGroup] = {}
+    def _readers(self, supports: MaskedSupports, text: Tensor | None) -> dict[str, Callable[[Features], CueGroup]]:
+        """By group, all but the matches. That of the text is left out if there is none."""
+        readers: dict[str, Callable[[Features], CueGroup]] = {}
         if "text" in self.cue_widths and text is not None:
-            found["text"] = text_cues(query, supports, text)
+            readers["text"] = text_cues(supports, text)
         if "words" in self.cue_widths:
-            found["words"] = word_cues(query, supports, self.scenery)
+            readers["words"] = word_cues(supports, self.scenery)
         if "prototype" in self.cue_widths:
-            found["prototype"] = prototype_cues(query, supports)
+            readers["prototype"] = prototype_cues(supports)
+        return readers
+
+    def _cues(self, inputs: Inputs, text: Tensor | None) -> dict[str, CueGroup]:
+        supports = masked(inputs.support, inputs.support_masks, inputs.support_unknown)
+        found = {name: read(inputs.query) for name, read in self._readers(supports, text).items()}
         if "matches" in self.cue_widths:
-            found["matches"] = match_cues(query, supports)
+            found["matches"] = match_cues(inputs.query, supports)
         return found
 
     def _stacked(self, found: dict[str, CueGroup]) -> Tensor:
@@ -157,9 +161,9 @@ class Fusion(Architecture):
         maps = [cue for name, width in self.cue_widths.items() for cue in found.get(name, [zero] * width)]
         return torch.stack(torch.broadcast_tensors(*maps), -1)
 
-    def _head_input(self, inputs: Inputs, text: Tensor | None) -> Tensor:
+    def _head_input(self, found: dict[str, CueGroup], text: Tensor | None) -> Tensor:
         """[B, N, 1 + cues]: whether the class has text, then the standardised cues. Without text, its cues are 0."""
-        cues = (self._stacked(self._cues(inputs, text)) - self.centre) / self.spread
+        cues = (self._stacked(found) - self.centre) / self.spread
         groups = dict(zip(self.cue_widths, cues.split(list(self.cue_widths.values()), -1), strict=True))
         named = cues.new_zeros(len(cues)) if text is None else text.ne(0).flatten(1).any(1).float()
         named = named[:, None, None].expand(-1, cues.shape[1], 1)
@@ -188,20 +192,46 @@ class Fusion(Architecture):
         return text * (chance >= self.settings.text_dropout)[:, None, None]
 
     def forward(self, inputs: Inputs) -> Output:
-        query, text = inputs.query, inputs.text if "text" in self.settings.cues else None
-        tokens = query["tokens"]
-        with torch.no_grad(), torch.autocast(tokens.device.type, enabled=False):
+        text = inputs.text if "text" in self.settings.cues else None
+        with torch.no_grad(), torch.autocast(inputs.support_masks.device.type, enabled=False):
             text = self._unreliable(text) if self.training and text is not None else text
-            cues = self._head_input(inputs, text).unflatten(1, tokens.shape[1:3])
+            cues = self._head_input(self._cues(inputs, text), text)
+        return self._head(inputs.query, cues)
+
+    def for_many_classes(self, classes: Sequence[Shown]) -> Callable[[Features], Output]:
+        matching, readers = SharedMatching(), []
+        texts = [None if own.text is None or "text" not in self.cue_widths else own.text[None] for own in classes]
+        for own, text in zip(classes, texts, strict=True):
+            stacked = {name: torch.stack([image[name] for image in own.supports])[None] for name in own.supports[0]}
+            supports = masked(stacked, own.masks[None], own.unknown[None])
+            readers.append(self._readers(supports, text))
+            matching.add(own.supports, supports)
+
+        def output(query: Features) -> Output:
+            found = [{name: read(query) for name, read in own.items()} for own in readers]
+            if "matches" in self.cue_widths:
+                found = [own | {"matches": cues} for own, cues in zip(found, matching.of(query), strict=True)]
+            cues = torch.cat([self._head_input(own, text) for own, text in zip(found, texts, strict=True)])
+            parts = [self._head(query, part) for part in cues.split(CLASSES_AT_ONCE)]
+            presence = torch.cat([part.presence for part in parts if part.presence is not None])
+            return Output(torch.cat([part.logits for part in parts]), presence=presence)
+
+        return output
+
+    def _head(self, query: Features, cues: Tensor) -> Output:
+        """There is a query for each row of the cues, or one for all."""
+        tokens = query["tokens"]
+        cues = cues.unflatten(1, tokens.shape[1:3])
         detail = self.shapes(query["detail"] * DETAIL_GAIN) if self.shapes else cues[..., :0]
-        coarse, fine = detail.tensor_split(2, -1)
+        coarse, fine = detail.expand(len(cues), -1, -1, -1).tensor_split(2, -1)
         state = self.embed(cues)
         logits, stages = self.score(state) - 1, []
         for refine in self.rounds:
             state, logits = refine(state, logits, tokens.flatten(1, 2), query["affinity"], coarse)
             stages.append(logits[..., 0])
         if self.upsampler:
-            stages.append(self.upsampler(torch.cat([state, fine], -1), logits, query["colour"]))
+            colour = query["colour"].expand(len(cues), -1, -1, -1)
+            stages.append(self.upsampler(torch.cat([state, fine], -1), logits, colour))
         *earlier, final = stages or [logits[..., 0]]
         return Output(final if self.training else final + LEAN, earlier, self.presence(cues, logits))
 
