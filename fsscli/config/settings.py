@@ -14,6 +14,8 @@ Positive = Annotated[float, Field(gt=0)]
 Side = Annotated[int, Field(ge=16, le=1024)]
 Cue = Literal["text", "words", "prototype", "matches"]
 Level = Literal["low", "mid", "high"]
+# A run's name is a digest of its settings. These count only when changed, so that runs stored without them keep theirs.
+NAMED_IF_CHANGED = ("fusion.encoders", "fusion.whitening")
 
 
 class Section(BaseModel):
@@ -91,6 +93,7 @@ class FusionSettings(Section):
     encoders: tuple[Literal["clip", "dino"], ...] = ("clip", "dino")
     cues: tuple[Cue, ...] = ("text", "words", "prototype", "matches")
     components: Annotated[int, Field(ge=4, le=2048)] = 256
+    whitening: Literal["overall", "within-objects"] = "overall"
     width: Annotated[int, Field(ge=4, le=1024)] = 48
     rounds: Annotated[int, Field(ge=0, le=16)] = 2
     shapes: Annotated[int, Field(ge=0, le=256)] = 20

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fsscli.config.settings import Recipe
+from fsscli.config.settings import NAMED_IF_CHANGED, Recipe
 from fsscli.data.dataset import Dataset
 from fsscli.data.episodes import Episode, View
 from fsscli.data.folds import Pools, episode_pools
@@ -139,7 +139,8 @@ class Experiment:
         settings = self.recipe.flat()
         sections = ("arch", "features", "data", "augment", "train", self.recipe.arch)
         chosen = {key: value for key, value in settings.items() if key.split(".")[0] in sections}
-        chosen.pop(f"{self.recipe.arch}.encoders", None)
+        defaults = Recipe().flat()
+        chosen = {key: value for key, value in chosen.items() if key not in NAMED_IF_CHANGED or value != defaults[key]}
         if isinstance(self.dataset, Joined):
             chosen["data.extra"] = self.dataset.extra.fingerprint
         return chosen | {

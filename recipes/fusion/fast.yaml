@@ -6,3 +6,5 @@ dino: {model: vit_small_patch14_reg4_dinov2, size: 336}
 fusion:
   encoders: [dino]
   cues: [prototype, matches]
+  components: 128
+  whitening: within-objects

@@ -9,6 +9,8 @@ from fsscli.models.encoders.base import Features
 AFFINITY_SHARPNESS = 10
 WORD_SHARPNESS = 100  # CLIP's own
 MARGIN_SHARPNESS = 50
+INSIDE, LEAST_CELLS = 0.8, 5  # a cell's share that is the object's, and the number of such cells, for it to count
+NUISANCE_FLOOR = 0.5  # of the mean variance
 QUERY_ONLY = ("detail", "affinity", "colour", "clip.dense", "clip.attention")
 
 
@@ -52,6 +54,12 @@ class Moments:
         return self.second / self.count - self.mean.outer(self.mean)
 
 
+def object_departures(tokens: Tensor, shares: Tensor) -> Tensor:
+    """How the cells [N, C] inside one object differ from their mean, scaled so that every object counts alike."""
+    inside = tokens[shares > INSIDE]
+    return (inside - inside.mean(0)) / len(inside) ** 0.5 if len(inside) >= LEAST_CELLS else inside[:0]
+
+
 class Whitening(nn.Module):
     """Unit-length principal components, each divided by its variance to ``power``. 0.5 would whiten fully."""
 
@@ -63,8 +71,15 @@ class Whitening(nn.Module):
         self.register_buffer("mean", torch.zeros(channels))
         self.axes = Compact(channels, self.width)
 
-    def fit(self, moments: Moments) -> None:
-        variances, axes = (part.flip(-1)[..., : self.width] for part in torch.linalg.eigh(moments.covariance.cpu()))
+    def fit(self, moments: Moments, nuisance: Tensor | None = None) -> None:
+        """``nuisance`` is a covariance of what should not count. The components are taken after whitening that."""
+        first = torch.eye(len(self.mean), dtype=torch.float64)
+        if nuisance is not None:
+            spreads, directions = torch.linalg.eigh(nuisance.cpu())
+            first = directions * (spreads / spreads.mean().clamp_min(1e-12) + NUISANCE_FLOOR) ** -0.5
+        covariance = first.T @ moments.covariance.cpu() @ first
+        variances, axes = (part.flip(-1)[..., : self.width] for part in torch.linalg.eigh(covariance))
+        axes = first @ axes
         signs = axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()  # an eigenvector's own sign is arbitrary
         self.mean.copy_(moments.mean)
         self.axes.set(axes * signs * variances.clamp_min(variances[0] * 1e-6) ** -self.power)

@@ -14,7 +14,15 @@ from fsscli.models.base import Architecture, Inputs, Output, Shown
 from fsscli.models.chance import Dropout, uniform
 from fsscli.models.encoders.base import Features
 from fsscli.models.encoders.dino import block_names
-from fsscli.models.fusion.analysis import QUERY_ONLY, Compact, Moments, Whitening, analyse_cells, analyse_words
+from fsscli.models.fusion.analysis import (
+    QUERY_ONLY,
+    Compact,
+    Moments,
+    Whitening,
+    analyse_cells,
+    analyse_words,
+    object_departures,
+)
 from fsscli.models.fusion.cues import (
     GROUPS,
     CueGroup,
@@ -28,10 +36,12 @@ from fsscli.models.fusion.cues import (
     word_cues,
 )
 from fsscli.models.fusion.head import Presence, Round, Upsampler
+from fsscli.models.ops import coverage
 
 VOCABULARY = ("scenery", "objects")
 CLASSES_AT_ONCE = 8
-WHITENING_EPISODES, SCALING_EPISODES = 192, 32
+WHITENING_EPISODES, SCALING_EPISODES = {"overall": 192, "within-objects": 800}, 32
+WHITENING_POWERS = {"overall": 0.25, "within-objects": 0.15}
 DETAIL_COMPONENTS, DETAIL_GAIN = 192, 10
 # IoU pools pixels, so an episode's loss is weighted by its object's area to this power.
 AREA_POWER, USUAL_AREA = 0.3, 0.12
@@ -61,7 +71,7 @@ class Fusion(Architecture):
         self.has_clip = "clip" in settings.encoders
         if self.has_clip:
             self.words = Compact(sum(channels[group] for group in VOCABULARY), channels["clip.dense"])
-        self.whiten = Whitening(channels[self.last], settings.components, 0.25)
+        self.whiten = Whitening(channels[self.last], settings.components, WHITENING_POWERS[settings.whitening])
         # Recipes and checkpoints know the detail features, those of DINOv2's middle block, as "shapes".
         self.whiten_shapes = Whitening(channels[self.middle], DETAIL_COMPONENTS, 0.35)
         self.cue_widths = {name: len(group._fields) for name, group in GROUPS.items() if name in settings.cues}
@@ -101,10 +111,15 @@ class Fusion(Architecture):
             self.words.set(torch.cat([words[group] for group in VOCABULARY]))
         moments = {self.last: Moments(), self.middle: Moments()}
         kept = list(islice(episodes, SCALING_EPISODES))
-        for inputs in islice(chain(kept, episodes), WHITENING_EPISODES):
+        within = Moments() if self.settings.whitening == "within-objects" else None
+        for inputs in islice(chain(kept, episodes), WHITENING_EPISODES[self.settings.whitening]):
             for name, gathered in moments.items():
                 gathered.add(torch.cat([inputs.query[name], inputs.support[name][:, 0]])[:, :, ::2])
-        self.whiten.fit(moments[self.last])
+            if within:
+                tokens = inputs.support[self.last][0, 0]
+                shares = coverage(inputs.support_masks, tokens.shape[:2])[0, 0]
+                within.add(object_departures(tokens.flatten(0, 1), shares.flatten()))
+        self.whiten.fit(moments[self.last], within.covariance if within and within.count else None)
         self.whiten_shapes.fit(moments[self.middle])
         scaling = Moments()
         for inputs in kept:
