@@ -76,7 +76,7 @@ class Stopwatch:
         """Starts fss label, and reports how long after its models were loaded the page was ready."""
         command = [sys.executable, "-m", "fsscli", "label", str(folder), "--out", f"{folder}-masks"]
         command += ["--weights", self._weights, "--port", "0", "--no-browser", "--json"]
-        environment = os.environ | {"FSS_CACHE_DIR": f"{folder}-cache"}
+        environment = os.environ | {"FSS_CACHE_DIR": str(folder.with_name("cache"))}
         with (
             self._browser.new_page(viewport={"width": 1440, "height": 860}) as page,
             subprocess.Popen(
