@@ -1,7 +1,6 @@
 """The feature cache, and live encoding behind the same seam."""
 
 import json
-import pickle
 import shutil
 
 import h5py
@@ -11,7 +10,6 @@ import torch.nn.functional as F
 from conftest import tiny_recipe
 from PIL import Image
 from torch.testing import assert_close
-from torch.utils.data import DataLoader
 
 from fsscli.data.episodes import Episode, View
 from fsscli.errors import FssError
@@ -20,6 +18,7 @@ from fsscli.experiments.cache import cache_features
 from fsscli.experiments.experiment import Experiment
 from fsscli.experiments.session import Session
 from fsscli.store.codec import unpack
+from fsscli.threads import in_threads
 
 VIEWS = [View(0), View(3, 1), View(0), View(5, 2)]
 
@@ -85,13 +84,12 @@ def test_remembered_images_are_bounded_and_change_nothing(session, monkeypatch, 
     assert_close(found[1], found[0], atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_workers_read_what_the_main_process_reads(session, method):
-    load = source_of(session).load
-    expected = load(VIEWS)  # leaves files open for the workers to inherit
-    for found in DataLoader(VIEWS * 4, 4, collate_fn=load, num_workers=1, multiprocessing_context=method):
+def test_threads_write_and_read_what_one_thread_does(session, tmp_path):
+    other = Session(tmp_path / "other", session.reader.root, "cpu")
+    assert fill(other, runtime__workers=8) == (120, 0)
+    expected = source_of(session).load(VIEWS)
+    for found in in_threads(source_of(other).load, [VIEWS] * 16, 4):
         assert_close(found, expected, atol=0, rtol=0)
-    assert pickle.loads(pickle.dumps(load)).cache.places == load.cache.places
 
 
 def test_a_truncated_shard_alone_is_rebuilt(session):

@@ -1,65 +1,241 @@
-"""Every architecture on a GPU agrees with itself on the processor."""
+"""The workflows on a GPU: a real one if there is one, and otherwise a simulated one."""
 
+import gc
 import signal
+from contextlib import contextmanager
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from conftest import LEARNING, tiny_recipe, trained, untrained
-from test_training import before_step, training
+from simulated_gpu import mapped, simulated
+from test_training import before_step, generated_batches, training
+from torch._dynamo.testing import CompileCounter
 from torch.testing import assert_close
 
-from fsscli import Segmenter
-from fsscli.config.settings import Recipe
+from fsscli import devices
+from fsscli.config import recipe as recipes
+from fsscli.config.settings import Recipe, TrainSettings
+from fsscli.data.shapes import ShapesReader
+from fsscli.experiments.cache import cache_features
 from fsscli.experiments.evaluate import Evaluation
 from fsscli.experiments.experiment import Experiment
 from fsscli.experiments.session import Session
+from fsscli.experiments.train import Training
 from fsscli.models.base import Inputs
 from fsscli.models.registry import ARCHITECTURES
+from fsscli.progress import Reporter
+from fsscli.store.weights import BACKBONES
+from fsscli.training.loop import Loop
+from fsscli.training.optimiser import Optimiser
 
-pytestmark = [
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device"),
-    pytest.mark.parametrize("arch", ARCHITECTURES),
-]
-
-
-def test_forward_and_backward(arch, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    found = []
-    for device in ("cpu", "cuda"):
-        model, inputs = untrained(Recipe(arch=arch), 1, 2)
-        query, support = ({k: v.to(device) for k, v in side.items()} for side in (inputs.query, inputs.support))
-        masks = inputs.support_masks.to(device)
-        output = model.to(device)(Inputs(query, support, masks, inputs.text.to(device)))
-        model.loss(output, masks[:, 0].to(torch.uint8)).backward()
-        found.append([output.logits, *(p.grad for p in model.parameters() if p.grad is not None)])
-    assert_close(found[1], found[0], atol=1e-3, rtol=1e-2, check_device=False)
+IS_REAL = torch.cuda.is_available()
+DEVICE = f"cuda:{torch.cuda.device_count() - 1 if IS_REAL else 1}"
+pytestmark = pytest.mark.skipif(torch.version.cuda is None, reason="this torch is built without CUDA")
+each_architecture = pytest.mark.parametrize("arch", ARCHITECTURES)
+each_float = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=["bfloat16", "float16"])
 
 
-def test_resuming(session, tmp_path, monkeypatch, arch):
-    gpu, other = (Session(tmp_path / name, session.reader.root, "cuda") for name in ("gpu", "other"))
-    with monkeypatch.context() as patch:
-        before_step(patch, 3, lambda _: signal.raise_signal(signal.SIGINT))
-        with pytest.raises(KeyboardInterrupt):
-            training(gpu, arch, train__max_episodes=32).train()
-    runs = [training(side, arch, train__max_episodes=32).train().run for side in (gpu, other)]
-    resumed, whole = ([line["loss"] for line in run.metrics()] for run in runs)
-    assert resumed == pytest.approx(whole, rel=0.01)
+class RealGpu:
+    @contextmanager
+    def never_waited_for(self):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            yield
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
 
 
-def test_scores_after_mixed_precision_training(session, tmp_path, arch):
-    gpu = Session(tmp_path / "gpu", session.reader.root, "cuda")
-    run = training(gpu, arch, **LEARNING[arch], train__precision="auto").train().run
-    recipe = tiny_recipe(session, arch, **LEARNING[arch])
-    scores = [Evaluation(Experiment(side, recipe), 1, run).score().scores.miou for side in (gpu, session)]
-    assert scores[0] == pytest.approx(scores[1], abs=2)
-    assert scores[0] > 20
+@contextmanager
+def a_gpu(dtype=torch.bfloat16):
+    """``DEVICE``, as a GPU whose narrow float is ``dtype``."""
+    if IS_REAL:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(devices.Gpu, "native_float", dtype)
+            yield RealGpu()
+    else:
+        with simulated(bfloat16=dtype == torch.bfloat16) as gpu:
+            yield gpu
+        assert gpu.touched == {1}
 
 
-def test_prediction(session, voc_template, arch):
-    dataset, found = session.dataset, []
-    label = dataset.labels(0)[12, 12]
-    for device in ("cpu", "cuda"):
-        segmenter = Segmenter.load(trained(voc_template, arch).folder, device=device)
-        segmenter.add_example(dataset.image_path(0), dataset.labels(0) == label, name=dataset.name_of(label))
-        found.append(list(segmenter.predict_many(map(dataset.image_path, range(3)), absence=False)))
-    assert all((a.labels == b.labels).mean() > 0.97 for a, b in zip(*found, strict=True))
+class Notes(Reporter):
+    def __init__(self):
+        self.text = ""
+
+    def note(self, text):
+        self.text += text
+
+
+def on_gpu(session, name="gpu"):
+    return Session(session.workdir.with_name(name), session.reader.root, DEVICE, Notes())
+
+
+def losses(run):
+    return [line["loss"] for line in run.metrics()]
+
+
+def test_the_simulated_gpu_objects_where_cuda_would():
+    with simulated(capacity=1000) as gpu:
+        values = torch.ones(3, device="cuda:1")
+        for other in (torch.ones(3), torch.ones(3, device="cuda:0")):
+            with pytest.raises(RuntimeError, match="same device"):
+                values + other
+        with pytest.raises(torch.OutOfMemoryError):
+            values.repeat(100)
+        arriving = (values * 2).to("cpu", non_blocking=True)
+        assert arriving.tolist() != [2, 2, 2]
+        assert not gpu.waits
+        for waiting in (values.cpu, values[0].item, lambda: values[values > 0], lambda: values.new_tensor([1, 2])):
+            with pytest.raises(AssertionError, match="waited"), gpu.never_waited_for():
+                waiting()
+        assert arriving.tolist() == [2, 2, 2]
+
+
+def test_picking_a_gpu_switches_tf32_off():
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
+    with simulated():
+        assert devices.pick_device("auto") == torch.device("cuda:0")
+    assert not torch.backends.cudnn.allow_tf32
+    assert not torch.backends.cuda.matmul.allow_tf32
+
+
+@each_architecture
+def test_logits_and_gradients_in_float32_are_the_processors(arch):
+    def results(name):
+        device = devices.pick_device(name)
+        moved = Inputs(**mapped(lambda values: values.to(device), vars(inputs)))
+        model.zero_grad()
+        output = model.to(device)(moved)
+        model.loss(output, moved.support_masks[:, 0].to(torch.uint8)).backward()
+        return [output.logits.cpu(), *(p.grad.cpu() for p in model.parameters() if p.grad is not None)]
+
+    model, inputs = untrained(Recipe(arch=arch), 1, 2)
+    expected = results("cpu")
+    with a_gpu():
+        found = results(DEVICE)
+    assert_close(found, expected, atol=1e-3, rtol=1e-2)
+
+
+@each_float
+@each_architecture
+def test_training_never_waits_within_a_step_and_resumes(session, monkeypatch, arch, dtype):
+    """With each architecture's own optimiser, and its own choice of cached or live features."""
+    paper = recipes.load("pascal", arch)
+    changes = {"features": paper.features, "train__optimizer": paper.train.optimizer, "train__precision": "auto"}
+    changes |= {"train__max_episodes": 6, "train__batch_size": 2, "train__lr": 1e-3, "runtime__workers": 2}
+    step = Optimiser.step
+
+    def watched(*arguments):
+        with gpu.never_waited_for():
+            return step(*arguments)
+
+    monkeypatch.setattr(Optimiser, "step", watched)
+    with a_gpu(dtype) as gpu:
+        whole = training(on_gpu(session), arch, **changes).train().run
+        expected = losses(whole)
+        whole.weights.unlink()
+        with monkeypatch.context() as patch:
+            before_step(patch, 0, lambda _: signal.raise_signal(signal.SIGINT))
+            with pytest.raises(KeyboardInterrupt):
+                training(on_gpu(session), arch, **changes).train()
+        resumed = training(on_gpu(session), arch, **changes).train()
+    assert resumed.episodes == 4
+    assert losses(resumed.run) == pytest.approx(expected, rel=0.01 if IS_REAL else 0)
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd", "muon"])
+def test_float16_learns_as_float32_does_after_a_first_step_that_overflows(optimizer):
+    settings = TrainSettings(optimizer=optimizer, lr=0.02 if optimizer == "sgd" else 2e-3, poly_power=0)
+    recipe = Recipe(arch="mfgnet", mfgnet={"width": 16, "feature_dropout": 0})
+    model, (batch, _) = generated_batches(recipe)
+    expected = Loop(model, settings.model_copy(update={"precision": "float32"}), 3).train([batch] * 3)
+    model = generated_batches(recipe)[0]
+    with a_gpu(torch.float16):
+        devices.hardware(torch.device(DEVICE)).make_current()
+        (part,) = batch
+        inputs, targets = mapped(lambda values: values.to(DEVICE), (vars(part.inputs), part.targets))
+        batch = [part._replace(inputs=Inputs(**inputs), targets=targets)]
+        loop = Loop(model.to(DEVICE), settings, 4)
+        loop.optimiser.scaler = torch.amp.GradScaler(init_scale=2.0**40, backoff_factor=2.0**-30)
+        found = loop.train([batch] * 4)
+    assert found[1] == pytest.approx(found[0], rel=1e-3)
+    assert np.diff(found[1:]) == pytest.approx(np.diff(expected), rel=0.15)
+
+
+@each_float
+@each_architecture
+def test_caching_and_scoring_give_the_processors_score(session, voc_template, arch, dtype):
+    run = trained(voc_template, arch)
+    recipe = tiny_recipe(session, arch, **LEARNING[arch], features="cache", train__views=1, runtime__workers=2)
+    expected = Evaluation(Experiment(session, recipe), 1, run).score().scores.miou
+    with a_gpu(dtype) as gpu:
+        experiment = Experiment(on_gpu(session), recipe)
+        assert cache_features(experiment).encoded == 80 * len(experiment.needs)
+        evaluation = Evaluation(experiment, 1, run)
+        assert evaluation.score().scores.miou == pytest.approx(expected, abs=2)
+        with gpu.never_waited_for():
+            assert len(list(evaluation.predict(evaluation.episodes[0]))) == 12
+    assert expected > 40
+
+
+@each_architecture
+def test_a_step_compiles_as_one_graph_whatever_the_masks(monkeypatch, arch):
+    compiler, compile_ = CompileCounter(), torch.compile
+    monkeypatch.setattr(torch, "compile", lambda f, dynamic, mode: compile_(f, dynamic=dynamic, backend=compiler))
+    model, ((part,), _) = generated_batches(Recipe(arch=arch))
+    other = part._replace(inputs=replace(part.inputs, support_masks=~part.inputs.support_masks))
+    batches, settings = [[part], [other]], TrainSettings(precision="float32")
+    expected = Loop(generated_batches(Recipe(arch=arch))[0], settings, 2).train(batches)
+    with torch._dynamo.error_on_graph_break(True):
+        assert Loop(model, settings, 2, compiling="graphs").train(batches) == pytest.approx(expected, rel=1e-3)
+    assert compiler.frame_count == 1
+
+
+@pytest.mark.parametrize("command", ["train", "evaluate"])
+def test_after_running_out_of_memory_smaller_batches_give_the_same_results(session, voc_template, monkeypatch, command):
+    """Another program takes memory after the first batch."""
+    run, forward = trained(voc_template, "mfgnet"), ARCHITECTURES["mfgnet"].forward
+    changes = LEARNING["mfgnet"] | {"train__max_episodes": 8, "features": "live", "eval__batch_size": 4}
+    changes |= {"runtime__micro_batch": 4, "runtime__memory_gb": 1e-9}
+
+    def results(name, capacity):
+        def squeezed(model, inputs):
+            gpu.capacity = capacities.pop() if capacities else capacity
+            return forward(model, inputs)
+
+        side, capacities = on_gpu(session, name), [80e9]
+        monkeypatch.setattr(ARCHITECTURES["mfgnet"], "forward", squeezed)
+        gpu.capacity = 80e9
+        if command == "train":
+            return losses(training(side, "mfgnet", **changes).train().run), side.reporter.text
+        scores = Evaluation(Experiment(side, tiny_recipe(side, "mfgnet", **changes)), 1, run).score().scores
+        return scores.counts, side.reporter.text
+
+    with simulated() as gpu:
+        expected, peak = results("roomy", 80e9)[0], gpu.peak
+        gc.collect()
+        found, notes = results("cramped", 0.6 * peak)
+        assert "Going on with batches of 2" in notes
+        assert found == pytest.approx(expected, rel=1e-3, abs=2 if command == "evaluate" else 0)
+        with pytest.raises(torch.OutOfMemoryError):
+            results("tiny", 0.05 * peak)
+
+
+@each_architecture
+def test_the_largest_recipe_trains_and_scores_on_a_card_of_8_gb(tmp_path, arch):
+    """At full size, on tensors that have only shapes, and with room left for a full store of features."""
+    reader = ShapesReader(tmp_path / "shapes", 4, 12, 12, (96, 96))
+    settings = {f"{name}.weights": "random" for name in BACKBONES} | {"features": "live", "runtime.memory_gb": 1e-9}
+    settings |= {"data.min_pixels": 1, "data.novel_images": "keep", "train.max_episodes": 1, "prompts": "shapes"}
+    with simulated(capacity=7.5e9, shapes_only=True) as gpu:  # CUDA itself takes the rest
+        session, kept_features = Session(tmp_path / "work", reader, DEVICE), gpu.capacity / 2
+        recipe = session.recipe("coco-5shot", arch, settings | {"eval.seeds": 1, "eval.episodes": 64})
+        run = Training(Experiment(session, recipe, training=True), 0).train().run
+        for shots in (1, 5):
+            evaluation = Evaluation(Experiment(session, recipes.override(recipe, {"eval.shots": shots})), 0, run)
+            next(evaluation.predict(evaluation.episodes[0]))
+            assert evaluation.batch_size > 1
+    assert gpu.refusals == 0
+    assert 0.5e9 < gpu.peak < gpu.capacity - kept_features

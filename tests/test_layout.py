@@ -21,7 +21,7 @@ LAYERS = [
     {"models"},
     {"config"},
     {"metrics", "devices"},
-    {"errors", "progress", "__init__", "__version__"},
+    {"errors", "progress", "threads", "__init__", "__version__"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 

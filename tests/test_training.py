@@ -61,9 +61,9 @@ def test_a_model_learns(session, voc_template, arch):
     assert evaluation.score().scores.miou < 25
 
 
-def generated_batches(arch):
+def generated_batches(recipe):
     """An untrained model, and two batches of different sizes that come from no data set."""
-    model, pair = untrained(Recipe(arch=arch), 1, 1)
+    model, pair = untrained(recipe, 1, 1)
     single = Inputs(
         {name: values[:1] for name, values in pair.query.items()},
         {name: values[:1] for name, values in pair.support.items()},
@@ -75,7 +75,7 @@ def generated_batches(arch):
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 def test_the_loop_takes_any_batches_and_goes_on_from_any_weights(arch):
-    model, batches = generated_batches(arch)
+    model, batches = generated_batches(Recipe(arch=arch))
     fresh, settings = copy.deepcopy(model), TrainSettings(lr=3e-3, precision="float32")
     first = Loop(model, settings, 12).train(batches * 6)
     assert Loop(fresh, settings, 1).train(batches) == first[:1]
@@ -86,7 +86,7 @@ def test_the_loop_takes_any_batches_and_goes_on_from_any_weights(arch):
 
 
 def test_the_loop_resumes_in_a_folder_that_has_no_fold(tmp_path):
-    model, batches = generated_batches("fusion")
+    model, batches = generated_batches(Recipe(arch="fusion"))
     settings, run = TrainSettings(precision="float32"), Run(tmp_path / "run")
     run.create(Recipe(arch="fusion"), {"id": "generated"})
     whole = copy.deepcopy(model)

@@ -29,6 +29,7 @@ def cache_features(
     report = cache.cache_features(
         Experiment(session, session.recipe(recipe, arch, o.overrides(sets)), True), folds, verify
     )
+    session.group.leave()
     line = (
         f"Encoded {report.encoded:,} views of {session.dataset.title} in {report.seconds:.1f} s and reused "
         f"{report.reused:,}. The cache holds {report.bytes / 1e6:,.0f} MB."
@@ -59,6 +60,7 @@ def train(
     experiment = Experiment(session, settings, training=True)
     trainings = [Training(experiment, number) for number in session.filled(folds)]
     done = [training.train(tensorboard) for training in trainings]
+    session.group.leave()
     content = {
         "runs": [str(item.run.folder.absolute()) for item in done],
         "episodes": sum(item.episodes for item in done),
@@ -113,6 +115,7 @@ def evaluate(
         from fsscli.experiments.report.compose import write_picture
 
         write_picture(evaluations, picture)
+    session.group.leave()
     written = [f"Wrote {path}" for path in (picture, save_episodes) if path]
     finish(as_json, session.dataset.title, scores.summary(results), [*scores.tables(results), *written])
 
@@ -158,9 +161,11 @@ def ablate(
     steps = ablation.plan()
     planned = Table(f"Plan: {cells.title}", ["cell", "fold", "to do"], [list(step) for step in steps])
     if plan:
+        session.group.leave()
         return finish(as_json, session.dataset.title, {"plan": steps}, [planned])
     print_table(planned, stderr=True)
     results = ablation.run()
+    session.group.leave()
     if not session.group.leads:
         return
     rows = output.comparisons(cells, results)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from fsscli import __version__
 from fsscli.config.settings import IGNORE
 from fsscli.data.episodes import Episode, episode_stream
 from fsscli.data.folds import Pools
-from fsscli.devices import hardware
+from fsscli.devices import Download, hardware, within_memory
 from fsscli.errors import FssError, suggest
 from fsscli.experiments.batches import views_of
 from fsscli.experiments.experiment import Experiment
@@ -28,6 +28,7 @@ from fsscli.models.base import Architecture, Inputs
 from fsscli.store.files import digest_of
 from fsscli.store.results import Result
 from fsscli.store.runs import Run
+from fsscli.training.loading import finish_behind
 
 THRESHOLDS = np.arange(1, 20) / 20  # tried for a prior
 BASE_EPISODES = 200
@@ -53,6 +54,7 @@ class Evaluation:
             experiment.pools(fold, "train", self.shots)
         self._texts = digest_of(experiment.texts)  # which also refuses a bad prompt file now
         self._model: Architecture | None = None
+        self._batch_size = recipe.eval.batch_size
 
     def _draw(self, pools: Pools, seed: int, count: int) -> list[Episode]:
         return list(islice(episode_stream(self.experiment.dataset, pools, self.shots, seed), count))
@@ -85,9 +87,15 @@ class Evaluation:
         """Free its memory. It is loaded again if it is needed."""
         self._model = None
 
+    @property
+    def batch_size(self) -> int:
+        if self._batch_size is None:
+            images = self.model.images_per_batch(hardware(self.experiment.session.device))
+            self._batch_size = max(1, images // (1 + self.shots))
+        return self._batch_size
+
     def batches(self, episodes: Sequence[Episode]) -> Iterator[tuple[Sequence[Episode], Inputs]]:
-        images = self.model.images_per_batch(hardware(self.experiment.session.device))
-        size = self.experiment.recipe.eval.batch_size or max(1, images // (1 + self.shots))
+        size = self.batch_size
         groups = (episodes[start : start + size] for start in range(0, len(episodes), size))
         for batch, inputs, _ in self.experiment.batches(groups, self.model):
             yield batch, inputs
@@ -103,20 +111,43 @@ class Evaluation:
                 sample = self.experiment.dataset.samples[episode.query.image]
                 yield episode, self.model.resize(values[None], (sample.height, sample.width))[0]
 
+    def _levels(self, episodes: Sequence[Episode], thresholds: Sequence[float]) -> Iterator[Download[Episode]]:
+        """Batch by batch, on their way to the host: how many of the rising ``thresholds`` each pixel exceeds."""
+        levels = (
+            (episode, reduce(torch.add, ((values > threshold).view(torch.uint8) for threshold in thresholds)))
+            for episode, values in self.predict(episodes)
+        )
+        while batch := dict(islice(levels, self.batch_size)):
+            yield hardware(self.experiment.session.device).download(batch)
+
+    def _tally(self, thresholds: int, download: Download[Episode]) -> list[list[tuple[int, int, int, int]]]:
+        """Only here, after the prediction, are a query's labels read."""
+        counts = []
+        for episode, levels in download().items():
+            labels = self.experiment.dataset.labels(episode.query.image)
+            masks = (levels.numpy() > level for level in range(thresholds))
+            counts.append([count_pixels(mask, labels, episode.label) for mask in masks])
+        return counts
+
     def _count(self, episodes: set[Episode], thresholds: Sequence[float], title: str) -> dict[Episode, Counts]:
-        """Counts [thresholds, 4] of each episode. Only here, after the prediction, are a query's labels read."""
-        dataset = self.experiment.dataset
+        """Counts [thresholds, 4] of each episode."""
+        dataset, session = self.experiment.dataset, self.experiment.session
         # Class by class, so that its pool stays in memory; like sizes together, so that batches need little padding.
         order = sorted(episodes, key=lambda e: (e.label, max(dataset.areas[v.image, e.label] for v in e.supports), e))
-        group = self.experiment.session.group
-        counts, own = np.zeros((len(order), len(thresholds), 4), np.int64), group.span(len(order))
-        with self.experiment.session.reporter.track(title, len(own)) as advance:
-            for row, (episode, values) in zip(own, self.predict(group.part(order)), strict=True):
-                labels = dataset.labels(episode.query.image)
-                masks = ((values > threshold).cpu().numpy() for threshold in thresholds)
-                counts[row] = [count_pixels(mask, labels, episode.label) for mask in masks]
-                advance(1)
-        return dict(zip(order, group.sum(torch.from_numpy(counts)).numpy(), strict=True))
+        counts, rows = np.zeros((len(order), len(thresholds), 4), np.int64), session.group.span(len(order))
+        tally, workers = partial(self._tally, len(thresholds)), self.experiment.recipe.runtime.workers
+
+        def count_rest(batch_size: int) -> None:
+            nonlocal rows
+            self._batch_size = batch_size
+            levels = self._levels(order[rows.start : rows.stop], thresholds)
+            for found in finish_behind(tally, levels, workers, session.device):
+                counts[rows[: len(found)]], rows = found, rows[len(found) :]
+                advance(len(found))
+
+        with session.group.track(session.reporter, title, len(rows)) as advance:
+            within_memory(count_rest, self.batch_size, session.reporter)
+        return dict(zip(order, session.group.sum(torch.from_numpy(counts)).numpy(), strict=True))
 
     @cached_property
     def threshold(self) -> float:

@@ -1,7 +1,7 @@
 """The seam between stored and live features. Training and scoring cannot tell which they have."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ from fsscli.config.settings import AugmentSettings, Recipe
 from fsscli.data.dataset import Dataset
 from fsscli.data.episodes import View
 from fsscli.data.views import PLAIN_VIEWS, Transform
-from fsscli.devices import hardware
+from fsscli.devices import Download, hardware
 from fsscli.errors import FssError
 from fsscli.experiments.session import Session
 from fsscli.formats.images import read_photo
@@ -22,10 +22,11 @@ from fsscli.store.cache import FeatureCache
 from fsscli.store.codec import Packed
 from fsscli.store.files import digest_of, free_bytes
 from fsscli.store.weights import Backbone
-from fsscli.training.loading import load_ahead
+from fsscli.training.loading import finish_behind, load_ahead
 
 SHARD_VIEWS = 64
 SHARD_BYTES = 256 << 20
+Shard = list[tuple[Sequence[View], Download[str]]]  # batches of views, with their codes
 
 
 @dataclass
@@ -70,7 +71,7 @@ def _bytes(packed: Packed) -> int:
 
 
 class FeatureSource:
-    """One encoder's features, encoded on demand. ``load`` runs in a worker, and ``finish`` in the main process."""
+    """One encoder's features, encoded on demand. ``load`` runs in any thread, and ``finish`` in the main one."""
 
     load: PixelLoader | CacheLoader
 
@@ -130,34 +131,35 @@ class CachedSource(FeatureSource):
 
     def _build(self, views: list[View]) -> float:
         """Encode and store this process's part of ``views``; return the seconds that all took."""
-        device, own = self.session.device, self.session.group.part(views)
-        step = hardware(device).encode_batch
+        session, workers, own = self.session, self.recipe.runtime.workers, self.session.group.part(views)
+        encoder, device = self.encoder(), session.device
+        step, started = hardware(device).encode_batch, time.perf_counter()
         batches = [own[start : start + step] for start in range(0, len(own), step)]
-        encoder = self.encoder()
-        started = time.perf_counter()
-        pending: list[tuple[Sequence[View], Packed]] = []
+        pending: Shard = []
 
-        def flush() -> None:
-            parts = pending.copy()
-            pending.clear()  # first, so that a write that fails is not tried again on the way out
-            if parts:
-                self.cache.write([self.load.key(view) for batch, _ in parts for view in batch], [p for _, p in parts])
+        def full_shards() -> Iterator[Shard]:
+            nonlocal pending
+            for number, (batch, loaded) in enumerate(load_ahead(self.pixels, batches, workers, device)):
+                packed = encode(encoder, loaded["pixels"], device)
+                if number == 0:
+                    self._check_space(_bytes(packed) // len(batch) * len(views), len(views))
+                pending.append((batch, hardware(device).download(packed)))
+                advance(len(batch))
+                if len(pending) * step >= SHARD_VIEWS or len(pending) * _bytes(packed) >= SHARD_BYTES:
+                    shard, pending = pending, []
+                    yield shard
 
-        with self.session.reporter.track(f"Encoding with {self.backbone.name}", len(own)) as advance:
+        with session.group.track(session.reporter, f"Encoding with {self.backbone.name}", len(own)) as advance:
             try:
-                loader = load_ahead(self.pixels, batches, self.recipe.runtime.workers, device)
-                for number, (batch, loaded) in enumerate(loader):
-                    packed = {name: c.cpu() for name, c in encode(encoder, loaded["pixels"], device).items()}
-                    if number == 0:
-                        self._check_space(_bytes(packed) // len(batch) * len(views), len(views))
-                    pending.append((batch, packed))
-                    if len(pending) * step >= SHARD_VIEWS or len(pending) * _bytes(packed) >= SHARD_BYTES:
-                        flush()
-                    advance(len(batch))
+                list(finish_behind(self._write, full_shards(), workers, device))
             finally:  # on Ctrl-C too
-                flush()
-        self.session.group.wait()
+                if pending:
+                    self._write(pending)
         return time.perf_counter() - started
+
+    def _write(self, shard: Shard) -> None:
+        keys = [self.load.key(view) for batch, _ in shard for view in batch]
+        self.cache.write(keys, [download() for _, download in shard])
 
     def _check_space(self, needed: int, views: int) -> None:
         free = free_bytes(self.cache.folder)

@@ -11,6 +11,7 @@ from typing import Any
 from fsscli import __version__
 from fsscli.data.episodes import Episode, View, episode_stream, varied
 from fsscli.data.views import PLAIN_VIEWS
+from fsscli.devices import hardware, within_memory
 from fsscli.errors import FssError
 from fsscli.experiments.batches import views_of
 from fsscli.experiments.experiment import Experiment
@@ -90,16 +91,23 @@ class Training:
             model = experiment.new_model(chain.from_iterable(self.batches()))
             if session.group.leads and not run.resume_state.is_file():
                 self._start(model.channels)
-            interval = experiment.recipe.runtime.checkpoint_seconds
-            loop = Loop(model, self.settings, self.steps, run, session.group, interval)
+            runtime = experiment.recipe.runtime
+            loop = Loop(
+                model, self.settings, self.steps, run, session.group, runtime.checkpoint_seconds, runtime.compile
+            )
             if loop.done:
                 session.reporter.note(f"Resuming fold {self.fold} at step {loop.done} of {self.steps}.")
             board = None
             if writer_class:
                 board = stack.enter_context(writer_class(run.folder / "tensorboard", purge_step=loop.done + 1))
             title, started = f"Training {experiment.recipe.arch}, fold {self.fold}", time.perf_counter()
-            losses = loop.train(self._parts(model, loop.done), session.reporter, title, board)
-            return Trained(run, len(losses) * self.settings.batch_size, time.perf_counter() - started)
+            episodes = (self.steps - loop.done) * self.settings.batch_size
+            within_memory(
+                lambda most: loop.train(self._parts(model, loop.done, most), session.reporter, title, board),
+                self._micro_batch(model),
+                session.reporter,
+            )
+            return Trained(run, episodes, time.perf_counter() - started)
 
     def _start(self, channels: dict[str, int]) -> None:
         dataset = self.experiment.dataset
@@ -114,10 +122,19 @@ class Training:
         }
         self.run.create(self.experiment.recipe, facts | self.inputs)
 
-    def _parts(self, model: Architecture, first_step: int) -> Iterator[Iterator[Part]]:
-        """For each step, this process's episodes in parts of at most ``runtime.micro_batch``. They load on demand."""
+    def _micro_batch(self, model: Architecture) -> int:
+        """Episodes in one forward pass: all of this process's, unless a setting or the device's memory allows fewer."""
+        session, settings = self.experiment.session, self.settings
+        machine, own = hardware(session.device), len(session.group.span(settings.batch_size))
+        most = self.experiment.recipe.runtime.micro_batch
+        if most is None and machine.has_own_memory:
+            most = max(1, model.images_per_batch(machine) // (1 + max(settings.shots, settings.max_shots)))
+        return min(own, most or own)
+
+    def _parts(self, model: Architecture, first_step: int, most: int) -> Iterator[Iterator[Part]]:
+        """For each step, this process's episodes in parts of at ``most`` so many. They load on demand."""
         size = self.settings.batch_size
-        own, most = self.experiment.session.group.span(size), self.experiment.recipe.runtime.micro_batch or size
+        own = self.experiment.session.group.span(size)
         spans = [own[start : start + most] for start in range(0, len(own), most)]
         groups = (batch[rows.start : rows.stop] for batch in self.batches(first_step) for rows in spans)
         loaded = self.experiment.batches(groups, model)

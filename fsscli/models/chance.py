@@ -1,30 +1,30 @@
 """Random draws in training that do not depend on how a batch is split between processes or passes."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 
 import torch
 from torch import Tensor, nn
 
-_PART: ContextVar[tuple[range, int] | None] = ContextVar("part", default=None)
+_THREAD = threading.local()  # torch.compile cannot read a ContextVar
 
 
 @contextmanager
 def batch_part(episodes: range, total: int) -> Iterator[None]:
     """Say that the model is now given these episodes out of a batch of ``total``."""
-    token = _PART.set((episodes, total))
+    _THREAD.part = episodes.start, episodes.stop, total
     try:
         yield
     finally:
-        _PART.reset(token)
+        del _THREAD.part
 
 
 def uniform(shape: tuple[int, ...], device: torch.device) -> Tensor:
     """Numbers in 0..1. The first axis holds the episodes, or their queries followed by their supports."""
-    episodes, total = _PART.get() or (range(shape[0]), shape[0])
-    images = shape[0] // len(episodes)
-    drawn = torch.rand(total, images, *shape[1:], device=device)[episodes.start : episodes.stop]
+    start, stop, total = getattr(_THREAD, "part", (0, shape[0], shape[0]))
+    images = shape[0] // (stop - start)
+    drawn = torch.rand(total, images, *shape[1:], device=device)[start:stop]
     return drawn[:, 0] if images == 1 else torch.cat([drawn[:, 0], drawn[:, 1:].flatten(0, 1)])
 
 

@@ -1,23 +1,24 @@
 """Packed features in immutable HDF5 shards. One folder holds one encoder's entries."""
 
+import contextlib
 import io
 import json
-import os
+import math
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 import h5py
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from fsscli.store.codec import Packed
 from fsscli.store.files import Damaged, check_stamp, checksum, stamp, write_bytes
 
-OPEN_SHARDS = 128
 UNREADABLE = (OSError, KeyError, ValueError, TypeError, RuntimeError)  # all that h5py raises for a broken file
 
 
@@ -29,24 +30,35 @@ def _entry_checksum(key: str, entry: dict[str, NDArray[Any]]) -> int:
     return checksum({**entry, "key": np.frombuffer(key.encode(), np.uint8)})
 
 
+class _Rows(NamedTuple):
+    """Where a dataset lies in its file. h5py serves one thread at a time, so only this is asked of it."""
+
+    offset: int
+    shape: tuple[int, ...]  # of one row
+    dtype: np.dtype[Any]
+
+    def read(self, file: BinaryIO, row: int) -> NDArray[Any]:
+        size = math.prod(self.shape) * self.dtype.itemsize
+        file.seek(self.offset + row * size)
+        return np.frombuffer(file.read(size), self.dtype).reshape(self.shape)
+
+
 class FeatureCache:
-    """Safe to share with forked or spawned workers: each process opens its own files, read-only."""
+    """Any thread may read and write. No file stays open, since Windows could not remove it."""
 
     def __init__(self, folder: Path, encoder: dict[str, Any]) -> None:
         self.folder, self.encoder = folder, encoder
         self.places: dict[str, tuple[str, int]] = {}  # key to shard and row
         self._scanned: set[str] = set()
         self._verified: set[str] = set()
-        self._open: dict[str, h5py.Group] = {}
-        self._datasets: dict[str, dict[str, h5py.Dataset]] = {}
-        self._owner = os.getpid()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_open": {}, "_datasets": {}}
+        self._failed: set[str] = set()
+        self._layouts: dict[str, tuple[dict[str, _Rows], NDArray[np.uint32]]] = {}
 
     def scan(self) -> list[Path]:
-        """Learn of new shards. Return those that cannot be opened; their entries count as missing."""
-        damaged, paths = [], sorted(self.folder.glob("*.h5"))
+        """Learn of new shards. Return those that are damaged; their entries count as missing."""
+        present = sorted(self.folder.glob("*.h5"))
+        damaged = [path for path in present if path.name in self._failed]
+        paths = [path for path in present if path.name not in self._failed]
         if gone := self._scanned - {path.name for path in paths}:
             self._scanned -= gone
             self._verified -= {key for key, (shard, _) in self.places.items() if shard in gone}
@@ -82,7 +94,7 @@ class FeatureCache:
     def size(self) -> int:
         return sum(path.stat().st_size for path in self.folder.glob("*.h5"))
 
-    def write(self, keys: Sequence[str], batches: Sequence[Packed]) -> None:
+    def write(self, keys: Sequence[str], batches: Sequence[Mapping[str, Tensor]]) -> None:
         """Add one shard, whose rows are those of ``batches`` in order."""
         arrays = {name: torch.cat([batch[name] for batch in batches]).numpy() for name in batches[0]}
         sums = [
@@ -108,26 +120,29 @@ class FeatureCache:
     def _entry(self, key: str, names: Sequence[str]) -> dict[str, NDArray[Any]]:
         shard, row = self.places[key]
         try:
-            datasets = self._shard(shard)
+            datasets, sums = self._layout(shard)
             wanted = [part for name in names for part in (name, f"{name}.scale")]
-            entry = {name: datasets[name][row] for name in (wanted if key in self._verified else datasets)}
-            if key not in self._verified and _entry_checksum(key, entry) != self._open[shard]["crc32"][row]:
+            is_verified = key in self._verified
+            with (self.folder / shard).open("rb") as file:
+                entry = {name: datasets[name].read(file, row) for name in (wanted if is_verified else datasets)}
+            if not is_verified and _entry_checksum(key, entry) != sums[row]:
                 raise ValueError("a checksum is wrong")
             self._verified.add(key)
             return {name: entry[name] for name in wanted}
         except UNREADABLE as error:
             if getattr(error, "errno", None) and not isinstance(error, FileNotFoundError):  # not the file's fault
                 raise
-            (self.folder / shard).unlink(missing_ok=True)
+            self._failed.add(shard)
+            with contextlib.suppress(PermissionError):  # on Windows, another thread may have it open just now
+                (self.folder / shard).unlink(missing_ok=True)
             raise BadShard(f"The cache shard {self.folder / shard} was damaged ({error}), and is removed.") from error
 
-    def _shard(self, shard: str) -> dict[str, h5py.Dataset]:
-        if self._owner != os.getpid():
-            self._open, self._datasets, self._owner = {}, {}, os.getpid()
-        if shard not in self._datasets:
-            if len(self._datasets) >= OPEN_SHARDS:
-                oldest = next(iter(self._datasets))
-                del self._datasets[oldest], self._open[oldest]
-            self._open[shard] = h5py.File(self.folder / shard, "r", locking=False)
-            self._datasets[shard] = dict(self._open[shard]["features"])
-        return self._datasets[shard]
+    def _layout(self, shard: str) -> tuple[dict[str, _Rows], NDArray[np.uint32]]:
+        """Its features, and its entries' checksums."""
+        if shard not in self._layouts:
+            with h5py.File(self.folder / shard, "r", locking=False) as file:
+                datasets = {
+                    name: _Rows(d.id.get_offset(), d.shape[1:], d.dtype) for name, d in file["features"].items()
+                }
+                self._layouts[shard] = datasets, file["crc32"][:]
+        return self._layouts[shard]

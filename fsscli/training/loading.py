@@ -1,54 +1,40 @@
-"""Reading ahead of the main process."""
+"""The threads that keep a device busy: some read ahead of it, and some finish what it has made.
 
-from collections import deque
+They are no processes, which would need shared memory, die of a signal to the group, and start slowly on Windows.
+"""
+
+import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch import Tensor
 
 from fsscli.devices import hardware
-from fsscli.errors import FssError
+from fsscli.threads import Done, Item, in_threads
 
-Job = TypeVar("Job")
-
-
-class _Jobs(Dataset[Any]):
-    def __init__(self, load: Callable[[Any], Any]) -> None:
-        self.load = load
-
-    def __getitem__(self, job: Any) -> Any:
-        try:
-            return self.load(job)
-        except (FssError, OSError) as error:  # raised here, torch would add its traceback to the message
-            return error
+READERS_A_FINISHER = 4
 
 
-def _unchanged(value: Any) -> Any:
-    return value
+def _count(workers: int | None, device: torch.device) -> int:
+    return hardware(device).workers if workers is None else workers
 
 
 def load_ahead(
-    load: Callable[[Job], Any], jobs: Iterable[Job], workers: int | None, device: torch.device
-) -> Iterator[tuple[Job, Any]]:
-    """Yield each job with ``load(job)``, in order."""
-    started: deque[Job] = deque()
+    load: Callable[[Item], Any], jobs: Iterable[Item], workers: int | None, device: torch.device
+) -> Iterator[tuple[Item, Any]]:
+    """Yield each job with ``load(job)``, in order. That gives tensors in dictionaries, which may be nested."""
 
-    def sampler() -> Iterator[Job]:
-        for job in jobs:
-            started.append(job)
-            yield job
+    def pinned(loaded: Any) -> Any:
+        if isinstance(loaded, Tensor):
+            return hardware(device).pinned(loaded)
+        return {name: pinned(inner) for name, inner in loaded.items()}
 
-    loader = DataLoader(
-        _Jobs(load),
-        batch_size=None,
-        sampler=sampler(),
-        num_workers=hardware(device).workers if workers is None else workers,
-        collate_fn=_unchanged,
-        pin_memory=hardware(device).pins_memory,
-        generator=torch.Generator(),  # or it would draw from the generator that dropout uses
-    )
-    for loaded in loader:
-        if isinstance(loaded, Exception):
-            raise loaded
-        yield started.popleft(), loaded
+    return in_threads(lambda job: (job, pinned(load(job))), jobs, _count(workers, device))
+
+
+def finish_behind(
+    finish: Callable[[Item], Done], results: Iterable[Item], workers: int | None, device: torch.device
+) -> Iterator[Done]:
+    """Yield ``finish(result)`` for each of the device's results, in order."""
+    return in_threads(finish, results, math.ceil(_count(workers, device) / READERS_A_FINISHER))

@@ -44,11 +44,13 @@ class Loop:
         run: Run | None = None,
         group: ProcessGroup | None = None,
         checkpoint_seconds: float = RuntimeSettings().checkpoint_seconds,
+        compiling: str = RuntimeSettings().compile,
     ) -> None:
         self.model, self.steps, self.batch_size = model, steps, settings.batch_size
         self.run, self.group, self.checkpoint_seconds = run, group or ProcessGroup(), checkpoint_seconds
-        self.optimiser = Optimiser(model, settings, steps, next(model.parameters()).device, self.group)
+        self.optimiser = Optimiser(model, settings, steps, self.group, compiling)
         self.done = 0  # steps
+        self._unlogged: list[_Taken] = []
         if run and run.resume_state.is_file():
             tensors, header = run.load(run.resume_state)
             self.optimiser.restore(tensors, header["scaler"])
@@ -64,12 +66,12 @@ class Loop:
         """Take the steps after ``done``, and return their losses.
 
         ``batches`` gives, for each of them, this process's parts of the batch. ``board`` is a TensorBoard writer.
+        After ``torch.OutOfMemoryError``, it may be called again.
         """
         if self.run and self.group.leads:
             write_text(self.run.log, "".join(json.dumps(line) + "\n" for line in self.run.metrics()[: self.done]))
         stream, saved = iter(batches), time.monotonic()
         losses: list[float] = []
-        unlogged: list[_Taken] = []
         progress = (reporter or Reporter()).track(title, self.steps * self.batch_size, self.done * self.batch_size)
         with progress as advance, _signals_held() as signals:
             while self.done < self.steps:
@@ -78,12 +80,12 @@ class Loop:
                     raise ValueError(f"The batches ended after step {self.done} of {self.steps}.")
                 loss = self.optimiser.step(self.done, parts)
                 self.done += 1
-                unlogged.append(_Taken(self.done, loss, self.optimiser.rate))
+                self._unlogged.append(_Taken(self.done, loss, self.optimiser.rate))
                 advance(self.batch_size)
                 due = self.group.any(bool(signals) or time.monotonic() - saved >= self.checkpoint_seconds)
-                if due or self.done == self.steps or len(unlogged) >= LOG_STEPS:
-                    losses += self._log(unlogged, board)
-                    unlogged.clear()
+                if due or self.done == self.steps or len(self._unlogged) >= LOG_STEPS:
+                    losses += self._log(self._unlogged, board)
+                    self._unlogged.clear()
                 if due:
                     self._save_checkpoint()
                     saved = time.monotonic()

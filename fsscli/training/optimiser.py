@@ -1,12 +1,10 @@
 """Updating a model's weights: schedule, mixed precision, and the state that resumes them."""
 
-from collections.abc import Iterable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.parallel import DistributedDataParallel
 
 from fsscli.config.settings import TrainSettings
 from fsscli.devices import hardware
@@ -14,6 +12,8 @@ from fsscli.models.base import Architecture, Inputs
 from fsscli.models.chance import batch_part
 from fsscli.training.group import ProcessGroup
 from fsscli.training.muon import Muon
+
+COMPILE_MODES = {"kernels": "default", "graphs": "reduce-overhead"}  # torch.compile's, by runtime.compile
 
 
 class Part(NamedTuple):
@@ -35,26 +35,38 @@ def rate_factor(step: int, steps: int, settings: TrainSettings) -> float:
     return float(warming * (1 - step / steps) ** settings.poly_power)
 
 
+def _rule(groups: list[dict[str, Any]], settings: TrainSettings, fused: bool) -> torch.optim.Optimizer:
+    """A fused one deals with an overflow of float16 on the device, so the host need not wait for it."""
+    if settings.optimizer == "adamw":
+        return torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
+    if settings.optimizer == "muon":
+        return Muon(groups, betas=(0.9, 0.98), weight_decay=settings.weight_decay, fused=fused, foreach=not fused)
+    rule = torch.optim.SGD(groups, momentum=0.9, weight_decay=settings.weight_decay, fused=fused)
+    for group in groups:
+        for weight in group["params"]:  # torch's own would stay uninitialised if the first step overflowed
+            rule.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+    return rule
+
+
 class Optimiser:
     def __init__(
-        self, model: Architecture, settings: TrainSettings, steps: int, device: torch.device, group: ProcessGroup
+        self, model: Architecture, settings: TrainSettings, steps: int, group: ProcessGroup, compiling: str = "none"
     ) -> None:
-        self.model, self.settings, self.steps, self.device = model.train(), settings, steps, device
-        self.group = group
-        self.parallel = DistributedDataParallel(model, find_unused_parameters=True) if group.size > 1 else None
-        self.generator, self.dtype = hardware(device).generator, hardware(device).float_dtype(settings.precision)
-        self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
+        self.model, self.settings, self.steps, self.group = model.train(), settings, steps, group
+        self.weights = list(model.parameters())
+        self.device, self.compiling = self.weights[0].device, compiling
+        chosen = hardware(self.device)
+        self.generator, self.dtype = chosen.generator, chosen.float_dtype(settings.precision)
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
+        group.copy_leader(model.state_dict().values())
         inputs = model.input_parameters()
-        others = [p for p in model.parameters() if not any(p is q for q in inputs)]
+        others = [p for p in self.weights if not any(p is q for q in inputs)]
         self.rates = (settings.lr, settings.input_lr or settings.lr)
-        groups = [{"params": chosen} for chosen in (others, inputs) if chosen]
-        self.rule: torch.optim.Optimizer
-        if settings.optimizer == "sgd":
-            self.rule = torch.optim.SGD(groups, momentum=0.9, weight_decay=settings.weight_decay)
-        elif settings.optimizer == "muon":
-            self.rule = Muon(groups, betas=(0.9, 0.98), weight_decay=settings.weight_decay, foreach=True)
-        else:
-            self.rule = torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
+        self.rule = _rule([{"params": some} for some in (others, inputs) if some], settings, chosen.fuses_optimisers)
+        self.loss: Callable[[Inputs, Tensor], Tensor] = self._loss
+        if compiling != "none":
+            torch.compiler.reset()  # or earlier folds' graphs would count towards its limit
+            self.loss = torch.compile(self._loss, dynamic=False, mode=COMPILE_MODES[compiling])
 
     @property
     def rate(self) -> float:
@@ -62,26 +74,54 @@ class Optimiser:
         return float(self.rule.param_groups[0]["lr"])
 
     def step(self, number: int, parts: Iterable[Part]) -> Tensor:
-        """Take step ``number`` on these parts of its batch, and return their share of its loss."""
-        for group, rate in zip(self.rule.param_groups, self.rates, strict=False):
-            group["lr"] = rate * rate_factor(number, self.steps, self.settings)
+        """Take step ``number`` on these parts of its batch, and return their share of its loss.
+
+        After ``torch.OutOfMemoryError``, the step may be taken again in smaller parts.
+        """
         self.rule.zero_grad()
         total = torch.zeros((), device=self.device)
         for inputs, targets, rows, size in parts:
             self.generator.manual_seed(hash((self.settings.seed, number)) % 2**63)  # a resumed run drops the same units
-            last = rows.stop == self.group.span(size).stop
-            with nullcontext() if last or self.parallel is None else self.parallel.no_sync():
-                with batch_part(rows, size), torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32):
-                    output = (self.parallel or self.model)(inputs)
-                loss = self.model.loss(output, targets) * (len(rows) / size)
-                self.scaler.scale(loss * self.group.size).backward()  # DDP takes the mean over the processes
+            if self.compiling == "graphs":  # a replay overwrites the gradients of the last
+                for weight in self.weights:
+                    weight.grad = None if weight.grad is None else weight.grad.clone()
+            with batch_part(rows, size):
+                loss = self.loss(inputs, targets) * (len(rows) / size)
+            self.scaler.scale(loss).backward()
             total += loss.detach()
+        try:
+            self._update(number)
+        except torch.OutOfMemoryError as error:  # too late to start the step again
+            raise MemoryError from error
+        return total
+
+    def _loss(self, inputs: Inputs, targets: Tensor) -> Tensor:
+        with torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32):
+            output = self.model(inputs)
+        return self.model.loss(output, targets)
+
+    def _update(self, number: int) -> None:
+        for group, rate in zip(self.rule.param_groups, self.rates, strict=False):
+            group["lr"] = rate * rate_factor(number, self.steps, self.settings)
+        if self.group.size > 1:
+            self._sum_gradients()
+        self.scaler.unscale_(self.rule)
         if self.settings.clip_norm:
-            self.scaler.unscale_(self.rule)
-            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip_norm, foreach=True)
+            torch.nn.utils.clip_grad_norm_(self.weights, self.settings.clip_norm, foreach=True)
         self.scaler.step(self.rule)
         self.scaler.update()
-        return total
+
+    def _sum_gradients(self) -> None:
+        """Over the processes, in one exchange. DDP would make the host wait to find unused weights.
+
+        The hosts first agree on which are used. That also shows a failed process before a GPU can wait for it.
+        """
+        users = self.group.sum(torch.tensor([int(weight.grad is not None) for weight in self.weights])).tolist()
+        used = [weight for weight, count in zip(self.weights, users, strict=True) if count]
+        own = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in used]
+        summed = self.group.sum(torch.cat([gradient.flatten() for gradient in own]))
+        for weight, gradient in zip(used, summed.split([weight.numel() for weight in used]), strict=True):
+            weight.grad = gradient.view_as(weight)
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         tensors = {f"model/{name}": value for name, value in self.model.state_dict().items()}

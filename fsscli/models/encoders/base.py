@@ -21,7 +21,7 @@ class ImageEncoder(Protocol):
 
 def normalise(images: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
     """uint8 [B, S, S, 3] to float [B, 3, S, S], channels-last in memory."""
-    shift, scale = (torch.tensor(values, device=images.device) * 255 for values in (mean, std))
+    shift, scale = (torch.tensor([mean, std]) * 255).to(images.device, non_blocking=True)
     return ((images - shift) / scale).permute(0, 3, 1, 2)
 
 

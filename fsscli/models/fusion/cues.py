@@ -7,7 +7,6 @@ A function that takes the supports does their part of the work, and returns one 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -81,11 +80,11 @@ class MaskedSupports:
     shares: Tensor  # [B, K, N]: of each cell, the object's
     unknown: Tensor | float = 0.0  # the same, of what is neither object nor background
 
-    @cached_property
+    @property  # torch.compile cannot trace a cached one
     def shown(self) -> Tensor:
         return _shown(self.shares)
 
-    @cached_property
+    @property
     def known(self) -> Tensor:
         return torch.ones_like(self.shares) - self.unknown
 

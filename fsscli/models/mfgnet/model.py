@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
 
 import torch.nn.functional as F
@@ -24,11 +23,8 @@ class Level:
     query: Tensor  # [B, h, w, C]
     support: Tensor  # [B, K, N, C]
     shares: Tensor  # [B, K, N]
-
-    @cached_property
-    def to_unit(self) -> Tensor:
-        """[B, h, w]: what brings the query to unit length. Scaling the narrow results instead spares a wide copy."""
-        return 1 / self.query.norm(dim=-1).clamp_min(1e-12)
+    # [B, h, w]: what brings the query to unit length. Scaling the narrow results instead spares a wide copy.
+    to_unit: Tensor
 
     def prototype(self) -> Tensor:
         """The pooled, masked support of Eq. 7: [B, C]."""
@@ -88,14 +84,11 @@ class Mfgnet(Architecture):
 
     def _levels(self, inputs: Inputs) -> dict[str, Level]:
         shares = coverage(inputs.support_masks, inputs.query["resnet.mid"].shape[1:3]).flatten(2)
-        return {
-            name: Level(
-                layer(inputs.query[f"resnet.{name}"]),
-                layer(inputs.support[f"resnet.{name}"]).flatten(2, 3),
-                shares,
-            )
-            for name, layer in self.standardise.items()
-        }
+        levels = {}
+        for name, layer in self.standardise.items():
+            query, support = layer(inputs.query[f"resnet.{name}"]), layer(inputs.support[f"resnet.{name}"])
+            levels[name] = Level(query, support.flatten(2, 3), shares, 1 / query.norm(dim=-1).clamp_min(1e-12))
+        return levels
 
     def _maps(self, levels: dict[str, Level], names: Sequence[str], with_prototypes: bool) -> dict[str, Tensor]:
         maps = {name: levels[name].similarity() for name in names}
