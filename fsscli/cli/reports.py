@@ -58,10 +58,10 @@ def bench(
         ]
         notes = [f"Cache: {measured['cache_bytes_per_view'] / 1e6:.2f} MB a view."]
         tables.append(Table(f"{name} on {found['hardware']}", ["stage", "ms", "a second", "Y", "peak"], rows, notes))
-    on_gpu = found["peak_gpu_memory_bytes"]
+    peaks = {"Peak memory": found["peak_memory_bytes"], "Peak memory on the GPU": found["peak_gpu_memory_bytes"]}
     lines = [
         f"Y = {found['yardstick_seconds']:.2f} s: open_clip's ViT-B/16 encode_image, float32, 480 x 480, on the CPU.",
-        f"Start-up: {found['start_up_seconds']:.2f} s. Peak memory: {found['peak_memory_bytes'] / 1e9:.2f} GB"
-        + (f", and {on_gpu / 1e9:.2f} GB on the GPU." if on_gpu else "."),
+        f"Start-up: {found['start_up_seconds']:.2f} s.",
+        *(f"{name}: {size / 1e9:.2f} GB." for name, size in peaks.items() if size),
     ]
     finish(as_json, None, found, [*tables, *lines])

@@ -1,7 +1,6 @@
 """Drawing and checking every label map of a listing."""
 
 import hashlib
-import os
 from collections import Counter
 from functools import lru_cache
 from pathlib import Path
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 from fsscli.config.settings import IGNORE
 from fsscli.data.dataset import Dataset, Sample, compress_labels
 from fsscli.errors import FssError
-from fsscli.formats.files import file_digest
+from fsscli.formats.files import file_digest, path_from
 from fsscli.formats.images import Page, check_image, locate
 from fsscli.formats.listing import CUSTOM, Item, Listing, Reader
 from fsscli.formats.rasters import STRETCH
@@ -50,7 +49,7 @@ def _examine(item: Item, root: Path, classes: int) -> tuple[Sample, bytes, list[
         raise FssError(f"{item.origin} holds the values {unknown[:8].tolist()}. Use 0 to {classes}, or {IGNORE}.")
     # Features are cached by digest, and those of a measured image depend on how it is made into pixels.
     digest = f"{_digest(item.image)}.{STRETCH}" if measured else _digest(item.image)
-    sample = Sample(item.name, item.split, os.path.relpath(str(item.image), root), digest, *shape)
+    sample = Sample(item.name, item.split, path_from(root, str(item.image)), digest, *shape)
     return sample, packed, counts[: classes + 1].tolist()
 
 

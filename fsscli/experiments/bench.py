@@ -1,6 +1,5 @@
 """Timing the real commands' work on generated images and random weights, in turns with the yardstick."""
 
-import resource
 import subprocess
 import sys
 import time
@@ -135,6 +134,15 @@ def _start_up() -> float:
     return time.perf_counter() - started
 
 
+def peak_memory() -> int | None:
+    """In bytes. None on Windows, where Python cannot tell it."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
 def benchmark(
     arch: str | None, recipe: str, overrides: Mapping[str, Any], device: str, rounds: int, reporter: Reporter
 ) -> dict[str, Any]:
@@ -160,13 +168,12 @@ def benchmark(
                 return _Bench(Session(folder, reader, device), name, recipe, overrides, episodes)
 
             found[name] = _architecture(start, rounds, measure, advance)
-    unit = 1 if sys.platform == "darwin" else 1024
     return {
         "version": __version__,
         "hardware": chosen.title,
         "yardstick_seconds": median(yardsticks),
         "architectures": found,
         "start_up_seconds": median(_start_up() for _ in range(3)),
-        "peak_memory_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit,
+        "peak_memory_bytes": peak_memory(),
         "peak_gpu_memory_bytes": chosen.peak_bytes,
     }

@@ -1,6 +1,5 @@
 """Filling the feature cache ahead of training, and looking after its folders."""
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ from fsscli.experiments.experiment import Experiment
 from fsscli.experiments.features import CachedSource, CacheReport
 from fsscli.progress import Reporter
 from fsscli.store.cache import FeatureCache
-from fsscli.store.files import Damaged, locked
+from fsscli.store.files import Damaged, remove_folder
 from fsscli.store.runs import Run, shipped_runs
 
 
@@ -83,6 +82,5 @@ def remove_caches(workdir: Path, names: Sequence[str], unused: bool, reporter: R
             raise FssError(f"{workdir} has no cache called {name}. {advice}")
     chosen = [cache for cache in caches.values() if cache.name in names or (unused and not cache.used_by)]
     for cache in chosen:
-        with locked(workdir / "cache" / cache.name, reporter):
-            shutil.rmtree(workdir / "cache" / cache.name)
+        remove_folder(workdir / "cache" / cache.name, reporter)
     return chosen

@@ -58,6 +58,14 @@ def files_under(folder: Path, *suffixes: str) -> list[Path]:
     return found
 
 
+def path_from(folder: Path, path: Path | str) -> str:
+    """The way from ``folder`` to ``path``, or the whole path if it is on another of Windows' drives."""
+    try:
+        return os.path.relpath(path, folder)
+    except ValueError:
+        return os.path.abspath(path)
+
+
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]

@@ -1,6 +1,5 @@
 """The files that are made from a folder's masks: some for each image, and some for the whole folder."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +10,7 @@ from PIL import Image
 
 from fsscli.errors import FssError, suggest
 from fsscli.formats import writers
+from fsscli.formats.files import path_from
 from fsscli.formats.images import Bands, read_image, read_photo
 from fsscli.formats.masks import Labels
 from fsscli.formats.tables import Table, Value
@@ -117,7 +117,7 @@ class Labelled:
         return overlay_jpeg(photo, self.labels)
 
     def _labelme(self, image: Path) -> bytes:
-        path = Path(os.path.relpath(image, (self.out.folder / self.entry.labelme_file).parent)).as_posix()
+        path = Path(path_from((self.out.folder / self.entry.labelme_file).parent, image)).as_posix()
         return writers.labelme_document(self.labels, self.out.classes.lines, path, self.entry.object_scores).encode()
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fsscli.errors import FssError
+from fsscli.formats.files import path_from
 from fsscli.formats.masks import Labels
 from fsscli.labelling.classes import CLASS_LIST
 from fsscli.labelling.entries import Entry, measured, source_stamp
@@ -30,7 +31,7 @@ class OutputFolder(Record):
         """The entry that ``register`` would give each query. No image is read, unless it may be one that has moved."""
         entries = []
         for query, name in zip(queries, assign_names(queries, self.images(), self.folder), strict=True):
-            source = os.path.relpath(query.path, self.folder)
+            source = path_from(self.folder, query.path)
             entry = self.entries.get(name) or Entry(name, source, query.page, source_stamp(query.path) or [])
             counted = list(query.counted) or entry.counted
             is_same = (entry.source, entry.counted) == (source, counted)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from fsscli.errors import FssError
-from fsscli.formats.files import IMAGE_SUFFIXES, UNREAD_SUFFIXES, files_under
+from fsscli.formats.files import IMAGE_SUFFIXES, UNREAD_SUFFIXES, files_under, path_from
 from fsscli.formats.images import Page, locate, pages_of
 from fsscli.labelling.entries import source_stamp
 from fsscli.labelling.journal import JOURNAL
@@ -79,7 +79,7 @@ def find_queries(inputs: Sequence[Path], out: Record, masks: Collection[Path] = 
             queries.setdefault((query.path, query.page), query)
             continue
         stamp = tuple(source_stamp(query.path) or ())
-        known = counted.get((os.path.relpath(query.path, out.folder), *stamp)) if counted else None
+        known = counted.get((path_from(out.folder, query.path), *stamp)) if counted else None
         for page in known or _pages(query.path):
             queries[query.path, page] = Query(query.path, query.relative, page, stamp)
     return list(queries.values())

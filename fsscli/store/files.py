@@ -7,7 +7,7 @@ import shutil
 import uuid
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ VERSIONS = {
     "taught": 1,
     "edits": 1,
 }
+LOCK = ".lock"
 PARTIAL = ".partial"
 LEFTOVERS = f".*.{'[0-9a-f]' * 8}{PARTIAL}"  # our own temporary names, and nobody else's
 
@@ -96,7 +97,7 @@ def write_text(path: Path, text: str) -> None:
 def locked(folder: Path, reporter: Reporter) -> Iterator[None]:
     """Be the only writer of ``folder``, and clear what a killed one left half written."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / ".lock")
+    lock = filelock.FileLock(folder / LOCK)
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
@@ -108,6 +109,17 @@ def locked(folder: Path, reporter: Reporter) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def remove_folder(folder: Path, reporter: Reporter) -> None:
+    """Once nobody writes it. The lock goes last, because Windows cannot remove a file that is open."""
+    with locked(folder, reporter):
+        for path in folder.iterdir():
+            if path.name != LOCK:
+                path.unlink()
+    with suppress(OSError):  # another command has begun to fill it again
+        (folder / LOCK).unlink(missing_ok=True)
+        folder.rmdir()
 
 
 def _file_checksum(arrays: Mapping[str, NDArray[Any]], header: Mapping[str, Any]) -> int:
