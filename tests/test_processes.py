@@ -14,15 +14,22 @@ from pathlib import Path
 
 import pytest
 from conftest import TINY_FLAGS
+from PIL import Image
 
 from fsscli.store.cache import FeatureCache
+from fsscli.store.runs import Run
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 
 
-def start(*words, launcher=(), tiny=True, environment=None, **options):
+def start(*words, launcher=(), wrapper=(), tiny=True, environment=None, **options):
     """With one thread, so that several can share few cores."""
-    command = [sys.executable, *launcher, "-m", "fsscli", words[0], *TINY_FLAGS * tiny, *map(str, words[1:]), "--json"]
+    arguments = [words[0], *(TINY_FLAGS if tiny else []), *words[1:], "--json"]
+    return python(*launcher, "-m", "fsscli", *arguments, wrapper=wrapper, environment=environment, **options)
+
+
+def python(*arguments, wrapper=(), environment=None, **options):
+    command = [*wrapper, sys.executable, *map(str, arguments)]
     environment = (
         os.environ | ONE_THREAD | {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"} | (environment or {})
     )
@@ -73,9 +80,19 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def torchrun(*words):
+def under_torchrun(*words, **options):
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    return result(start(*words, "--workdir", "two", launcher=[*launcher, f"--master-port={free_port()}"]))
+    return start(*words, "--workdir", "two", launcher=[*launcher, f"--master-port={free_port()}"], **options)
+
+
+def torchrun(*words):
+    return result(under_torchrun(*words))
+
+
+def two_ranks():
+    """The environments of a job's processes, as on two machines: no torchrun ends one when the other fails."""
+    shared = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    return [shared | {"RANK": str(rank)} for rank in range(2)]
 
 
 def test_two_processes_give_the_results_of_one(fss):
@@ -96,6 +113,88 @@ def test_two_processes_give_the_results_of_one(fss):
     for two, one in zip(*cells, strict=True):
         assert losses(two["runs"][0]) == pytest.approx(losses(one["runs"][0]), rel=1e-4)
         assert two["miou"] == pytest.approx(one["miou"], abs=0.1)
+
+
+def test_two_processes_label_a_folder_as_one_does(fss, voc_template, fusion_run):
+    photos = Path("photos")
+    photos.mkdir()
+    for path in sorted(voc_template.glob("JPEGImages/val*"))[:7]:
+        shutil.copy(path, photos)
+    (photos / "val_00b.jpg").write_text("This one falls to the second process.")
+    words = ["predict", photos, "--examples", voc_template, "--class", "cat", "--shots", 2, "--format", "all"]
+    words += ["--weights", fusion_run.folder, "--device", "cpu"]
+    two = under_torchrun(*words, "--out", "by-two", tiny=False)
+    one = fss(*words, "--out", "by-one", "--workdir", "one", "--json", tiny=False)
+    out, err = two.communicate(timeout=300)
+    assert (two.returncode, one.code, err.count("Skipped:")) == (1, 1, 1), err
+    reports = [json.loads(text) | {"seconds": 0, "out": ""} for text in (out, one.out)]
+    assert reports[0] == reports[1]
+    assert reports[0]["images"] == 7
+    files = [{p.relative_to(f): p.read_bytes() for p in Path(f).rglob("[!.]*.*")} for f in ("by-two", "by-one")]
+    assert files[0] == files[1]
+    assert any(Image.open(path).getbbox() for path in Path("by-two").glob("*.png"))
+
+
+def test_workers_need_no_shared_memory_and_sigterm_to_their_group_saves_the_run():
+    """torchrun ends each process's group like this. /dev/shm is made tiny where the system allows it."""
+    wrapper = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=16k tmpfs /dev/shm && exec "$0" "$@"']
+    if not shutil.which("unshare") or subprocess.run([*wrapper, "true"], capture_output=True).returncode:
+        wrapper = []
+    words = ["train", "--arch", "mfgnet", "--set", "features=live", "--set", "train.max_episodes=100000"]
+    words += ["--set", "train.epochs=100", "--set", "runtime.workers=2", "--set", "runtime.checkpoint_seconds=1000"]
+    jobs = [start(*words, wrapper=wrapper, environment=rank, start_new_session=True) for rank in two_ranks()]
+    try:
+        deadline = time.monotonic() + 200
+        while not any(path.stat().st_size for path in Path().glob("fss-work/runs/*/*/metrics.jsonl")):
+            assert time.monotonic() < deadline
+            assert [job.poll() for job in jobs] == [None, None]
+            time.sleep(0.05)
+        for job in jobs:
+            os.killpg(job.pid, signal.SIGTERM)
+        assert ["Traceback" in job.communicate(timeout=60)[1] for job in jobs] == [False, False]
+    finally:
+        for job in jobs:
+            job.kill()
+    assert [job.returncode for job in jobs] == [128 + signal.SIGTERM] * 2
+    run = Run(next(Path().glob("fss-work/runs/*/fold0")))
+    assert run.load(run.resume_state)[1]["step"] == len(run.metrics()) >= 20
+
+
+FAILING_JOB = """
+import atexit, time, torch
+from fsscli.progress import Reporter
+from fsscli.training import group
+
+def hang():
+    time.sleep(600)
+
+torch.distributed.destroy_process_group = hang  # as NCCL's does while another process is not ready for it
+atexit.register(hang)
+group.CALL_SECONDS = group.EXIT_SECONDS = 0.5
+processes = group.ProcessGroup.join(torch.device("cpu"))
+assert processes.gather("x" * processes.rank) == ["", "x"]
+with processes.track(Reporter(), "Uneven work", 1) as advance:
+    for _ in range(25 * processes.rank):
+        time.sleep(0.05)
+        advance(1)
+with processes.track(Reporter(), "Endless work", 1) as advance:
+    while processes.leads:
+        time.sleep(0.05)
+        advance(1)
+    raise OSError("The disk is full")
+"""
+
+
+def test_one_failed_process_ends_the_other_even_if_closing_the_group_would_hang():
+    jobs = [python("-c", FAILING_JOB, environment=rank) for rank in two_ranks()]
+    try:
+        survivor, failed = (job.communicate(timeout=60)[1] for job in jobs)
+    finally:
+        for job in jobs:
+            job.kill()
+    assert [job.returncode for job in jobs] == [1, 1]
+    assert "The disk is full" in failed
+    assert "FssError: Process 0 lost touch with the others" in survivor
 
 
 def test_four_folds_and_two_cache_builders_share_a_work_folder():

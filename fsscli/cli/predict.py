@@ -52,12 +52,18 @@ def predict(
             raise FssError(NO_EXAMPLE)
     find_files(images)
 
+    from fsscli.devices import pick_device
     from fsscli.labelling.predict import label_folder
+    from fsscli.training.group import ProcessGroup
 
+    group = ProcessGroup.join(pick_device(teaching.device))
     segmenter = teaching.segmenter()
     if absence and not segmenter.tests_absence:
         say("This model has no test for absence, so it may mark something in every image.")
-    done = label_folder(segmenter, images, out.expanduser(), wanted, absence, redo=redo, seed=seed)
+    done = label_folder(segmenter, images, out.expanduser(), wanted, absence, redo=redo, seed=seed, group=group)
+    group.leave()
+    if not group.leads:
+        return
     for path in done.kept:
         say(f"Kept {path}: it was edited, so it no longer follows the masks. Delete it to have it written again.")
     for note in done.notes:
