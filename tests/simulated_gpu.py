@@ -210,6 +210,8 @@ class Gpu:
     # Transfers
 
     def pin(self, tensor):
+        if tensor.is_cuda:
+            raise RuntimeError("only dense CPU tensors can be pinned")
         self.index()
         pinned = tensor.clone()
         self._pinned.add(pinned.untyped_storage())

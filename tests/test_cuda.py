@@ -4,17 +4,20 @@ import gc
 import signal
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from conftest import LEARNING, tiny_recipe, trained, untrained
+from PIL import Image
 from simulated_gpu import mapped, simulated
+from test_pinned import FLOAT32
 from test_training import before_step, generated_batches, training
 from torch._dynamo.testing import CompileCounter
 from torch.testing import assert_close
 
-from fsscli import devices
+from fsscli import Segmenter, devices
 from fsscli.config import recipe as recipes
 from fsscli.config.settings import Recipe, TrainSettings
 from fsscli.data.shapes import ShapesReader
@@ -23,10 +26,14 @@ from fsscli.experiments.evaluate import Evaluation
 from fsscli.experiments.experiment import Experiment
 from fsscli.experiments.session import Session
 from fsscli.experiments.train import Training
+from fsscli.formats.masks import read_labels
+from fsscli.labelling.predict import label_folder
 from fsscli.models.base import Inputs
 from fsscli.models.registry import ARCHITECTURES
 from fsscli.progress import Reporter
+from fsscli.segmenter.drafting import sam
 from fsscli.store.weights import BACKBONES
+from fsscli.training import detail
 from fsscli.training.loop import Loop
 from fsscli.training.optimiser import Optimiser
 
@@ -180,6 +187,91 @@ def test_caching_and_scoring_give_the_processors_score(session, voc_template, ar
     assert expected > 40
 
 
+def showing(session, label):
+    """The images of a class, each with its mask. The tiny models have learnt the labels from 6 on."""
+    dataset = session.dataset
+    return [(dataset.image_path(row), dataset.labels(row) == label) for row in dataset.areas[:, label].nonzero()[0]]
+
+
+def iou(first, second):
+    return (first & second).sum() / (first | second).sum()
+
+
+@each_float
+@each_architecture
+def test_fitting_labelling_and_drafting_give_the_processors_masks(session, voc_template, monkeypatch, arch, dtype):
+    def masks(device, name):
+        segmenter = Segmenter.load(trained(voc_template, arch).folder, device=device, cache=Path(f"{name}-cache"))
+        for image, mask in examples:
+            segmenter.add_example(image, mask, name="bus")
+        label_folder(segmenter, [path for path, _ in queries], Path(name), set(), absence=False)
+        found = [read_labels(Path(name, f"{path.stem}.png")) == 1 for path, _ in queries]
+        assert iou(np.hstack(found), np.hstack([truth for _, truth in queries])) > 0.4
+        segmenter.save(f"{name}.fss")
+        again = Segmenter.load(f"{name}.fss", device=device, cache=Path(f"{name}-cache"))
+        assert iou(again.predict(queries[0][0], absence=False).labels == 1, found[0]) > 0.95
+        draft = segmenter.draft(queries[0][0])
+        draft.box(2, 2, 24, 20)
+        draft.click(40, 36, inside=True)
+        assert draft.labels[36, 40] == 1
+        found.append(draft.labels == 1)
+        draft.accept()
+        return found
+
+    examples, queries = showing(session, 6)[:2], showing(session, 6)[2:5]
+    monkeypatch.setenv(sam.VARIABLE, "random")
+    monkeypatch.setattr(detail, "MOST_STEPS", 4)
+    expected = masks("cpu", "processor")
+    with a_gpu(dtype):
+        found = masks(DEVICE, "gpu")
+    assert min(map(iou, found, expected)) > 0.9
+
+
+def test_every_kind_of_example_and_a_large_photo(session, fusion_run, monkeypatch):
+    def labels(device, cache):
+        segmenter = Segmenter.load(fusion_run.folder, device=device, cache=Path(cache), settings=FLOAT32)
+        segmenter.add_example(*buses[0], name="bus", partial=True)
+        segmenter.add_example(cars[0][0], box=Image.fromarray(cars[0][1]).getbbox(), name="car")
+        segmenter.add_negative(np.zeros((40, 40, 3), np.uint8))
+        segmenter.add_name("cat")
+        return [segmenter.predict(image, absence=False).labels for image in (buses[1][0], large)]
+
+    buses, cars, large = showing(session, 6), showing(session, 7), Image.new("RGB", (400, 400))
+    large.paste(Image.open(buses[1][0]))
+    monkeypatch.setattr(detail, "MOST_STEPS", 2)
+    expected = labels("cpu", "processor")
+    with a_gpu():
+        found = labels(DEVICE, "gpu")
+    assert (expected[0] == 1).any()
+    assert min((ours == theirs).mean() for ours, theirs in zip(found, expected, strict=True)) > 0.99
+
+
+def test_a_fit_never_waits_in_its_steps_and_a_prediction_waits_no_more_for_more_classes(
+    session, fusion_run, monkeypatch
+):
+    def watched(*arguments, loss=detail._loss):
+        steps.append(arguments)
+        with gpu.never_waited_for():
+            return loss(*arguments)
+
+    steps, waits = [], []
+    monkeypatch.setattr(detail, "_loss", watched)
+    monkeypatch.setattr(detail, "MOST_STEPS", 2)
+    monkeypatch.setattr("fsscli.segmenter.fitting.level_to_try", lambda *_: 1)  # each row of tiles would wait once
+    with simulated() as gpu:
+        for labels in ([6], [6, 7, 8]):
+            segmenter = Segmenter.load(fusion_run.folder, device=DEVICE, cache=Path(f"cache-{len(labels)}"))
+            for label in labels:
+                for example in showing(session, label)[:2]:
+                    segmenter.add_example(*example, name=f"class {label}")
+            segmenter.predict(showing(session, 6)[2][0])
+            gpu.waits.clear()
+            list(segmenter.predict_many(path for path, _ in showing(session, 6)[-4:]))
+            waits.append(gpu.waits.total())
+    assert steps
+    assert max(waits) <= 2 + 4 * 6  # for each encoder, and for each image
+
+
 @each_architecture
 def test_a_step_compiles_as_one_graph_whatever_the_masks(monkeypatch, arch):
     compiler, compile_ = CompileCounter(), torch.compile
@@ -237,5 +329,13 @@ def test_the_largest_recipe_trains_and_scores_on_a_card_of_8_gb(tmp_path, arch):
             evaluation = Evaluation(Experiment(session, recipes.override(recipe, {"eval.shots": shots})), 0, run)
             next(evaluation.predict(evaluation.episodes[0]))
             assert evaluation.batch_size > 1
+        if arch == "fusion":
+            segmenter = Segmenter(run, DEVICE, {"eval.text": False}, fit=False)
+            for label in range(1, 5):
+                for example in showing(session, label)[:5]:
+                    segmenter.add_example(*example, name=f"class {label}")
+            assert (
+                label_folder(segmenter, [path for path, _ in showing(session, 1)[:2]], Path("out"), set()).images == 2
+            )
     assert gpu.refusals == 0
     assert 0.5e9 < gpu.peak < gpu.capacity - kept_features

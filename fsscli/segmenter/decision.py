@@ -57,7 +57,8 @@ def likeliest(logs: Tensor, size: tuple[int, ...]) -> Labels:
     """Object against background first, and then the class."""
     odds = resized((logs[1:].logsumexp(0) - logs[0])[None], size)[0]
     labels, best = torch.zeros(size, dtype=torch.uint8, device=logs.device), torch.full_like(odds, -torch.inf)
-    claimed = logs[1:].max(0).indices.unique().tolist()
+    winners = logs[1:].max(0).indices.flatten()
+    claimed = np.flatnonzero(logs.new_zeros(len(logs)).index_fill_(0, winners, 1).tolist()).tolist()
     for label in claimed:
         scores = resized(logs[None, label + 1], size)[0] if len(claimed) > 1 else odds
         labels.masked_fill_(scores > best, label + 1)

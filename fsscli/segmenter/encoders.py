@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fsscli.config.settings import Recipe
 from fsscli.data.prompts import Prompts
+from fsscli.devices import hardware
 from fsscli.models.base import Architecture
 from fsscli.models.encoders.base import ImageEncoder
 from fsscli.models.fitted.cells import DEPTHS
@@ -87,15 +88,19 @@ class Encoders:
         item, names = self._backbones[name], self._names[name]
         maker = digest_of([item.identity, names, str(item.dtype(self.device))])
         keys = [f"{name}-{maker}-{pixel_digest(square)}" for square in squares]
-        found = {key: packed for key in keys if (packed := self._cache.get(key))}
+        machine, found = hardware(self.device), {}
+        for key in keys:
+            if stored := self._cache.get(key):
+                found[key] = {feature: machine.upload(values) for feature, values in stored.items()}
         missing = {key: square for key, square in zip(keys, squares, strict=True) if key not in found}
         if missing:
             pixels = torch.from_numpy(np.stack(list(missing.values())))
             batch = encode(self._encoder(name), pixels, self.device, names)
+            on_host = machine.download(batch)()
             for row, key in enumerate(missing):
                 found[key] = {feature: values[row : row + 1].clone() for feature, values in batch.items()}
-                self._cache.put(key, found[key])
-        return [{feature: values.to(self.device) for feature, values in found[key].items()} for key in keys]
+                self._cache.put(key, {feature: values[row : row + 1] for feature, values in on_host.items()})
+        return [found[key] for key in keys]
 
     def _encoder(self, name: str) -> ImageEncoder:
         with self._loading:

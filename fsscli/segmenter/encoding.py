@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from fsscli.devices import hardware
+from fsscli.devices import hardware, within_memory
 from fsscli.models.base import Architecture
 from fsscli.models.encoders.base import Features, ImageEncoder
 from fsscli.store.codec import Packed, pack, unpack
@@ -13,10 +13,13 @@ from fsscli.store.codec import Packed, pack, unpack
 
 def encode(encoder: ImageEncoder, pixels: Tensor, device: torch.device, names: Sequence[str] | None = None) -> Packed:
     """The codes of the named features, or of all."""
-    parts = []
-    for batch in pixels.split(hardware(device).encode_batch):
-        features = encoder(batch.to(device, non_blocking=True))
-        parts.append(pack({name: features[name] for name in names or features}))
+    machine = hardware(device)
+
+    def encoded(batch: Tensor) -> Packed:
+        features = encoder(machine.upload(batch))
+        return pack({name: features[name] for name in names or features})
+
+    parts = within_memory(lambda size: list(map(encoded, pixels.split(size))), min(len(pixels), machine.encode_batch))
     return parts[0] if len(parts) == 1 else {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
 

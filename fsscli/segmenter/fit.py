@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fsscli.devices import hardware
 from fsscli.models.fitted.blend import Blend, first_evidence, second_evidence
 from fsscli.models.fitted.cells import Basis, cell_features, own_tokens
 from fsscli.models.fitted.detail import DetailNet, pixel_features
@@ -17,12 +18,18 @@ from fsscli.segmenter.tiles import tiled_tokens
 from fsscli.segmenter.views import ITSELF, View, view_pixels
 
 
+def _beside(maps: Tensor, values: Sequence[float]) -> Tensor:
+    """On the device of ``maps``. To index with a list, the host would wait for a GPU."""
+    return hardware(maps.device).upload(torch.tensor(values))
+
+
 def refined(logs: Tensor, labels: Sequence[int], logits: Tensor) -> Tensor:
     """Log-chances in which ``labels`` share what they had together as ``logits`` say. The others keep theirs."""
+    rows = _beside(logs, labels)
     if len(labels) == len(logs):
-        return logits.log_softmax(0)[torch.tensor(labels).argsort()]
+        return logits.log_softmax(0)[rows.argsort()]
     logs = resized(logs, logits.shape[1:]).clone()
-    logs[list(labels)] = logits.log_softmax(0) + logs[list(labels)].logsumexp(0)
+    logs[rows] = logits.log_softmax(0) + logs[rows].logsumexp(0)
     return logs
 
 
@@ -34,7 +41,7 @@ def mixed(coarse: Tensor, fine: Tensor, weight: Tensor) -> Tensor:
 def detail_pixels(photo: Photo, cells: Tensor, view: View = ITSELF) -> Tensor:
     """uint8 [3, H, W], to go with these cells."""
     pixels = view_pixels(photo, view, (cells.shape[0] * CELL_PIXELS, cells.shape[1] * CELL_PIXELS))
-    return torch.from_numpy(pixels).to(cells.device).permute(2, 0, 1)
+    return hardware(cells.device).upload(torch.from_numpy(pixels)).permute(2, 0, 1)
 
 
 @dataclass(frozen=True)
@@ -70,9 +77,11 @@ class Fit:
         if self.net is None:
             return coarse
         embedded = self.net.embed(own_tokens(cells)[None])
-        given = coarse[list(self.detailed)].log_softmax(0)
+        given = coarse[_beside(coarse, self.detailed)].log_softmax(0)
         logs = self.net(pixel_features(pixels)[None], embedded, given[None])[0].contiguous().log_softmax(0)
-        return refined(coarse, self.detailed, mixed(given, logs, logs.new_tensor(self.net_weights)[:, None, None]))
+        return refined(
+            coarse, self.detailed, mixed(given, logs, _beside(logs, self.net_weights).float()[:, None, None])
+        )
 
     def log_chances(self, encoders: Encoders, photo: Photo, codes: Codes, head: Tensor) -> Tensor:
         """[L, H, W], given the trained head's."""

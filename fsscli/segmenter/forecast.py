@@ -40,12 +40,13 @@ def confidence(logs: Tensor, usual_shares: Sequence[float], strangeness: float) 
     """
     chances = logs.exp().flatten(1)
     best, labels = chances.max(0)
-    areas = torch.bincount(labels, minlength=len(logs))[1:]
-    right = torch.bincount(labels, best, minlength=len(logs))[1:]
-    expected = (right / (areas + chances[1:].sum(1) - right).clamp_min(1)).tolist()
-    missed = (1 - chances[1:].amax(1)).tolist()
+    # bincount would make the host wait for a GPU.
+    areas = labels.new_zeros(len(logs)).scatter_add_(0, labels, torch.ones_like(labels))[1:]
+    right = best.new_zeros(len(logs)).scatter_add_(0, labels, best)[1:]
+    expected = right / (areas + chances[1:].sum(1) - right).clamp_min(1)
+    by_class = torch.stack([areas.float(), expected, 1 - chances[1:].amax(1)], 1).tolist()
     scores, weights = [], []
-    for area, iou, sure, usual in zip(areas.tolist(), expected, missed, usual_shares, strict=True):
+    for (area, iou, sure), usual in zip(by_class, usual_shares, strict=True):
         scores.append(iou if area else sure * (1 - usual / 2))
         weights.append(1 if area else max(usual, 1 - sure, 0.01))
     return float(np.average(scores, weights=weights)) * (1 - strangeness)

@@ -134,7 +134,7 @@ class Lesson:
             fitted = self.fitted(reporter).fit.log_chances(encoders, photo, codes, doubted)
             if self.shown < len(self.categories):
                 fitted = refined(logs, range(1 + self.shown), fitted)
-            logs = fitted if trust == 1 else mixed(logs, fitted, logs.new_tensor(trust))
+            logs = fitted if trust == 1 else mixed(logs, fitted, logs.new_full((), trust))
         if trust > 0 and strangeness > 0 and absence:  # it is of the examples' kind, but was taken another way
             logs = torch.cat([logs[:1].clamp_min(-SUREST), logs[1:] - (SUREST + 1) * strangeness * trust]).log_softmax(
                 0

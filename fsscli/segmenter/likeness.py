@@ -26,7 +26,8 @@ class Distance(NamedTuple):
 
 def _cells(tokens: Tensor, step: int) -> Tensor:
     """[2, n, C] from [h, w, blocks, C]."""
-    return tokens.flatten(0, 1)[::step, [0, -1]].transpose(0, 1).contiguous()
+    cells = tokens.flatten(0, 1)[::step]
+    return torch.stack([cells[:, 0], cells[:, -1]])
 
 
 def _nearest(cells: Tensor, examples: Iterable[Tensor]) -> Distance:

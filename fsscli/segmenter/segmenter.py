@@ -17,7 +17,7 @@ from fsscli.config import recipe as recipes
 from fsscli.config.settings import IGNORE
 from fsscli.data.examine import check_size
 from fsscli.data.examples import read_examples
-from fsscli.devices import hardware, pick_device
+from fsscli.devices import LANE_BATCH, hardware, pick_device
 from fsscli.errors import FssError, suggest
 from fsscli.formats.files import file_digest
 from fsscli.formats.images import Bands, Picture, describe, locate
@@ -329,7 +329,7 @@ class Segmenter:
 
     @property
     def batch_size(self) -> int:
-        return min(8, hardware(self.device).encode_batch)
+        return min(LANE_BATCH, hardware(self.device).encode_batch)
 
     def read(self, image: Picture) -> Photo:
         return Photo.read(image, self._learning.encoders.sides, self.bands)

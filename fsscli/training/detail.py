@@ -75,7 +75,7 @@ class _Crops:
         )
 
     def _noise(self, like: Tensor, *shape: int) -> Tensor:
-        return torch.from_numpy(self.random.standard_normal((len(like), *shape))).to(like)
+        return torch.from_numpy(self.random.standard_normal((len(like), *shape))).to(like, non_blocking=True)
 
     def _varied_pixels(self, pixels: Tensor) -> Tensor:
         gains = 1 + CONTRAST_NOISE * (self._noise(pixels, 1, 1, 1) + self._noise(pixels, 6, 1, 1) / 3)
@@ -89,7 +89,7 @@ class _Crops:
         others = [self.samples[image].tokens[row, column] for image, row, column in self._anywhere(len(tokens))]
         tokens = tokens + TOKEN_NOISE * self._noise(tokens, 1, 1, 1, 1) * torch.stack(others)[:, None, None]
         kept = torch.from_numpy(self.random.rand(len(tokens), 1, 1, *tokens.shape[3:]) > TOKEN_DROPOUT)
-        return tokens * (kept.to(tokens) / (1 - TOKEN_DROPOUT))
+        return tokens * (kept.to(tokens, non_blocking=True) / (1 - TOKEN_DROPOUT))
 
     def _anywhere(self, count: int) -> list[list[int]]:
         return self.known[self.random.randint(len(self.known), size=count)].tolist()
