@@ -214,7 +214,7 @@ def test_prepared_weights_are_kept_and_follow_their_file(tmp_path, monkeypatch, 
 
     def start():
         """The features and the reads of the file, as in a new process."""
-        weights._digests.clear()
+        weights._digest_once.cache_clear()
         reads.clear()
         features = kind(settings, RecentFeatures(tmp_path / "cache")).image_encoder(CPU)(noise(32))
         return [values.tolist() for values in features.values()], len(reads)

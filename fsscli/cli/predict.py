@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from fsscli.cli import options as o
+from fsscli.cli.startup import import_models
 from fsscli.cli.teaching import Teaching, with_teaching
 from fsscli.errors import FssError
 
@@ -51,6 +52,7 @@ def predict(
         if not any(entry.labels for entry in folder.corrections()):
             raise FssError(NO_EXAMPLE)
     find_files(images)
+    import_models()
 
     from fsscli.devices import pick_device
     from fsscli.labelling.predict import label_folder

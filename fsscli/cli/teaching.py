@@ -11,6 +11,7 @@ from typer import Context, Option
 from typer.core import TyperCommand
 
 from fsscli.cli import options as o
+from fsscli.cli.startup import import_models
 from fsscli.errors import FssError
 
 if TYPE_CHECKING:
@@ -123,6 +124,8 @@ class Teaching:
 
     def segmenter(self) -> "Segmenter":
         """The model, with every example that was given. This imports torch."""
+        import_models()
+
         from fsscli.cli.console import ConsoleReporter
         from fsscli.devices import keep_freed_memory
         from fsscli.formats.images import parse_bands

@@ -20,6 +20,7 @@ from fsscli.errors import FssError
 from fsscli.store.files import LEFTOVERS, load_arrays, save_arrays
 
 SUFFIX = ".fss-features"  # no file of the user's has it, so none is removed if they name a folder of their own
+WEIGHTS = "weights-"  # begins the keys of prepared weights
 DEFAULT_GB = 20
 SPARE_BYTES = 2 * GB  # of the disk, which the cache leaves free
 RECOUNT_SHARE = 0.02  # of the bound: after writing this much, it looks at what other commands have added
@@ -73,17 +74,36 @@ class RecentFeatures:
                 self._used.add(path.name)
             save_arrays(path, "features", {name: values.cpu().numpy() for name, values in tensors.items()}, {})
 
+    def sizes(self) -> dict[str, int]:
+        """Bytes of the encoders' prepared ``weights``, and of all other entries as ``features``."""
+        sizes = {"features": 0, "weights": 0}
+        for _, size, path in self._files():
+            sizes["weights" if path.name.startswith(WEIGHTS) else "features"] += size
+        return sizes
+
+    def clear(self) -> int:
+        """Remove every entry, and return the bytes freed. What a command is writing at the time is not kept."""
+        files = self._files()
+        for _, _, path in files:
+            path.unlink(missing_ok=True)
+        return sum(size for _, size, _ in files)
+
+    def _files(self) -> list[tuple[float, int, Path]]:
+        """Each with its last use and its size."""
+        files = []
+        for path in [*self.folder.glob(f"*{SUFFIX}"), *self.folder.glob(LEFTOVERS)]:
+            with contextlib.suppress(FileNotFoundError):
+                status = path.stat()
+                files.append((status.st_mtime, status.st_size, path))
+        return files
+
     def _path(self, key: str) -> Path:
         return self.folder / f"{key}{SUFFIX}"
 
     def _make_room(self, wanted: float) -> float:
         """Remove old entries until ``wanted`` bytes fit, and return how many of them do."""
         self.folder.mkdir(0o700, parents=True, exist_ok=True)  # features tell much about an image
-        files = []
-        for path in [*self.folder.glob(f"*{SUFFIX}"), *self.folder.glob(LEFTOVERS)]:
-            with contextlib.suppress(FileNotFoundError):
-                status = path.stat()
-                files.append((status.st_mtime, status.st_size, path))
+        files = self._files()
         room = min(self._bound - sum(size for _, size, _ in files), shutil.disk_usage(self.folder).free - SPARE_BYTES)
         for _, size, path in sorted(files):
             if room < wanted and path.name not in self._used:

@@ -23,14 +23,17 @@ from fsscli.models.encoders.resnet import ResNetEncoder
 from fsscli.progress import Reporter
 from fsscli.store import hub
 from fsscli.store.files import digest_of
-from fsscli.store.recent import RecentFeatures
+from fsscli.store.recent import WEIGHTS, RecentFeatures
 
 RANDOM = "random"  # seeded random weights, for tests and benchmarks
 PREPARED_VERSION = 1  # of what the encoders' ``prepare`` functions give in 8 bits
 # As open_clip lists it. Importing open_clip or timm takes seconds, and a prepared encoder needs neither.
 CLIP_REPOSITORIES = {("ViT-B-16-quickgelu", "openai"): "timm/vit_base_patch16_clip_224.openai"}
 
-_digests: dict[str, str] = {}
+
+@cache
+def _digest_once(path: Path, key: str) -> str:
+    return file_digest(path)
 
 
 def _digest(path: Path, store: RecentFeatures) -> str:
@@ -38,13 +41,11 @@ def _digest(path: Path, store: RecentFeatures) -> str:
     status = path.stat()
     marks = [str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
     key = f"digest-{digest_of(marks)}"
-    if key not in _digests:
-        stored = store.get(key)
-        if stored is None:
-            stored = {"digest": torch.tensor(list(file_digest(path).encode()), dtype=torch.uint8)}
-            store.put(key, stored)
-        _digests[key] = bytes(stored["digest"].tolist()).decode()
-    return _digests[key]
+    stored = store.get(key)
+    if stored is None:
+        stored = {"digest": torch.tensor(list(_digest_once(path, key).encode()), dtype=torch.uint8)}
+        store.put(key, stored)
+    return bytes(stored["digest"].tolist()).decode()
 
 
 @cache
@@ -130,7 +131,7 @@ class Backbone:
         dtype = self.dtype(device)
         if dtype != torch.int8 or self.file is None:
             return prepare(dtype)
-        key = f"weights-{self.name}-v{PREPARED_VERSION}-{digest_of([self.network_id, __version__])}"
+        key = f"{WEIGHTS}{self.name}-v{PREPARED_VERSION}-{digest_of([self.network_id, __version__])}"
         weights = self._store.get(key)
         if weights is None:
             weights = {name: values.contiguous() for name, values in prepare(dtype).items()}

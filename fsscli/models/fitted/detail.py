@@ -36,10 +36,9 @@ class DetailNet(nn.Module):
             self.down, self.coarse = nn.Conv2d(FINE, COARSE, 4, 2, 1), nn.Conv2d(COARSE, COARSE, 3, padding=1)
             self.up, self.mix = nn.Conv2d(COARSE, FINE, 1), nn.Conv2d(FINE, FINE, 3, padding=1)
             self.coarse_out, self.fine_out = nn.Conv2d(COARSE, labels, 1), nn.Conv2d(FINE, 4 * labels, 1)
-        self.to_empty(device="cpu")
+        # Not to_empty, which imports sympy and so adds half a second to a command.
+        self.load_state_dict({name: torch.zeros(x.shape) for name, x in self.named_parameters()}, assign=True)
         random = torch.Generator().manual_seed(0)
-        for parameter in self.parameters():
-            nn.init.zeros_(parameter)
         for weight in (*self.filters(), self.hints.weight):
             nn.init.kaiming_normal_(weight, nonlinearity="linear", generator=random)
         nn.init.normal_(self.tokens.weight, std=0.005, generator=random)
