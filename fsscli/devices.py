@@ -55,7 +55,6 @@ class Hardware(ABC):
     process_backend: str  # of torch.distributed
     bench_images: int  # in each split of fss bench
     bench_episodes: int
-    bench_matrix_side: int
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -161,7 +160,7 @@ class Processor(Hardware):
     reads_cache_freely = True
     differentiates_dilation_in_bfloat16 = False  # oneDNN's gradient of a dilated depthwise kernel is wrong
     process_backend = "gloo"
-    bench_images, bench_episodes, bench_matrix_side = 8, 32, 1536
+    bench_images, bench_episodes = 8, 32
 
     @property
     def title(self) -> str:
@@ -213,7 +212,7 @@ class Gpu(Hardware):
     reads_cache_freely = False
     differentiates_dilation_in_bfloat16 = True
     process_backend = "cpu:gloo,cuda:nccl"
-    bench_images, bench_episodes, bench_matrix_side = 256, 2048, 8192
+    bench_images, bench_episodes = 256, 2048
 
     @property
     def title(self) -> str:

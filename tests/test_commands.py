@@ -5,15 +5,19 @@ import json
 import shlex
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
+import torch
 from PIL import Image
 
 from fsscli.config.grid import load_grid
 from fsscli.config.yamlfile import shipped
 from fsscli.data.dataset import BENCHMARKS, Benchmark
+from fsscli.devices import hardware
 from fsscli.experiments import bench
+from fsscli.store.recent import RecentFeatures
 
 
 @pytest.fixture
@@ -190,15 +194,74 @@ def test_the_two_splits_are_judged_separately(fss, on_voc, monkeypatch, train, v
     assert ("whole PASCAL-5i training set" in found["verdict"]) == train
 
 
-def test_bench_times_every_stage(fss, monkeypatch):
+def test_bench_times_every_stage_of_the_architectures(fss, monkeypatch):
     monkeypatch.setattr("fsscli.devices.Processor.bench_episodes", 8)
+    monkeypatch.setattr(bench, "yardstick", lambda: nullcontext(lambda: 2.0))
     found = fss("bench", "--rounds", 1, "--device", "cpu", "--json").json
-    assert list(found["architectures"]) == ["mtgnet", "mfgnet", "fusion"]
+    assert (list(found["architectures"]), found["labelling"]) == (["mtgnet", "mfgnet", "fusion"], {})
+    assert min(found["start_up_seconds"], found["peak_memory_bytes"]) > 0
     for measured in found["architectures"].values():
-        assert list(measured["stages"]) == list(bench.STAGES)
-        assert all(stage["y"] > 0 for stage in measured["stages"].values())
-        assert [name for name, stage in measured["stages"].items() if not stage["share_of_peak"]] == ["cache read"]
+        assert tuple(measured["stages"]) == bench.ARCHITECTURE_STAGES
+        assert all(stage["y"] == stage["seconds"] / 2 > 0 for stage in measured["stages"].values())
         assert measured["cache_bytes_per_view"] > 64 * (16 + 32)
+
+
+def test_bench_times_every_stage_of_labelling(fss, monkeypatch, fusion_run):
+    monkeypatch.setenv("FSS_CLICK_WEIGHTS", "random")
+    monkeypatch.setattr(bench, "yardstick", lambda: nullcontext(lambda: 2.0))
+    found = fss("bench", "--weights", fusion_run.folder, "--device", "cpu", "--json", tiny=False).json
+    (measured,) = found["labelling"].values()
+    assert (found["architectures"], list(measured["stages"])) == ({}, list(bench.LABELLING_STAGES))
+    assert all(stage["y"] > 0 for stage in measured["stages"].values())
+
+
+def test_bench_runs_one_stage_against_the_real_yardstick(fss):
+    assert "Did you mean" in fss("bench", "--stage", "encod").error
+    printed = fss("bench", "--arch", "mtgnet", "--stage", "cache read", "--device", "cpu").out
+    assert [stage for stage in bench.STAGES if f"  {stage}  " in printed] == ["cache read"]
+    assert "Y = " in printed
+
+
+def test_bench_needs_no_network_unless_labelling_is_asked_for(fss, monkeypatch, tmp_path):
+    def offline(*_, **__):
+        raise ConnectionError
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
+    monkeypatch.setattr(bench, "yardstick", lambda: nullcontext(lambda: 2.0))
+    monkeypatch.setattr(bench.ArchitectureBench, "stages", lambda _: iter([1.0] * 6))
+    done = fss("bench", "--json", tiny=False)
+    assert (len(done.json["architectures"]), done.json["labelling"]) == (3, {})
+    assert "fusion-fast is not timed" in done.err
+    assert "could not be downloaded" in fss("bench", "--stage", "fit", tiny=False).error
+
+
+def test_the_users_cache_is_listed_and_emptied(fss, monkeypatch, tmp_path):
+    monkeypatch.setenv("FSS_CACHE_DIR", str(tmp_path / "usual"))
+    usual, moved = RecentFeatures(), RecentFeatures(tmp_path / "moved")
+    usual.put("weights-dino", {"codes": torch.zeros(500_000)})
+    moved.put("dino-1", {"codes": torch.zeros(250_000)})
+    (usual.folder / "mine.txt").write_text("not an entry")
+    listed = fss("cache", "list", "--workdir", "moved", "--json", tiny=False).json["user_caches"]
+    megabytes = [{kind: size // 10**6 for kind, size in cache["bytes"].items()} for cache in listed]
+    assert megabytes == [{"features": 0, "weights": 2}, {"features": 1, "weights": 0}]
+    assert fss("cache", "remove", "--unused", "--workdir", "moved", "--json", tiny=False).json["bytes"] == 0
+    assert fss("cache", "remove", "--user", "--workdir", "moved", "--json", tiny=False).json["bytes"] // 10**6 == 3
+    assert [path.name for cache in (usual, moved) for path in cache.folder.iterdir()] == ["mine.txt"]
+
+
+@pytest.mark.usefixtures("real_data")  # where the real images are, the real encoders can be downloaded
+@pytest.mark.skipif(not hardware(torch.device("cpu")).has_int8, reason="only 8-bit weights are kept")
+def test_predicting_from_a_taught_file_imports_no_slow_library_that_it_can_do_without(fss):
+    sample = Path(__file__).parents[1] / "sample"
+    example = ["--support", sample / "person.jpg", "--mask", sample / "person.png", "--device", "cpu"]
+    assert fss("teach", *example, "--weights", "fusion-fast", "--out", "a.fss", tiny=False).code == 0
+    script = "import sys\nfrom fsscli.cli.main import main\ntry: main()\nfinally: print(*sys.modules)"
+    words = ["predict", sample / "photos" / "cat.jpg", "--weights", "a.fss", "--out", "masks", "--device", "cpu"]
+    done = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True, check=True)
+    slow = {"timm", "open_clip", "torchvision", "transformers", "torch._dynamo", "sympy", "sklearn", "matplotlib"}
+    assert "Labelled 1 images" in done.stdout
+    assert slow & set(done.stdout.split()) == set()
 
 
 def test_real_clip_finds_real_objects(fss, real_data, monkeypatch):

@@ -35,33 +35,39 @@ def report(
 
 
 def bench(
-    arch: Annotated[str | None, Option(help="Default: all.")] = None,
-    recipe: Annotated[str, Option(help="A recipe's name or file.")] = "pascal",
+    arch: Annotated[str | None, Option(help="An architecture to train and score. Default: all.")] = None,
+    recipe: Annotated[str | None, Option(help="A recipe's name or file. Default: pascal.")] = None,
     sets: o.Sets = None,
+    weights: Annotated[list[str] | None, Option(help="A model to label with. Repeatable.")] = None,
+    stages: Annotated[list[str] | None, Option("--stage", help="Only this row of the tables. Repeatable.")] = None,
     rounds: Annotated[int, Option(min=1, max=100, help="Times to measure each stage; the median counts.")] = 1,
     device: o.Device = "auto",
     as_json: o.Json = False,
 ) -> None:
-    """Time each stage against the yardstick Y, on generated images and random weights."""
+    """Time training, scoring and labelling against the yardstick Y, on generated images."""
     from fsscli.cli.console import ConsoleReporter, finish
     from fsscli.devices import keep_freed_memory
-    from fsscli.experiments.bench import benchmark
+    from fsscli.experiments.bench import Benchmark
     from fsscli.formats.tables import Table, Value
 
     keep_freed_memory()
-    found = benchmark(arch, recipe, o.overrides(sets), device, rounds, ConsoleReporter())
-    tables = []
-    for name, measured in found["architectures"].items():
+    benchmark = Benchmark(arch, recipe, o.overrides(sets), weights or [], stages or [], device)
+    found, tables = benchmark.run(rounds, ConsoleReporter()), []
+    for name, measured in [*found["architectures"].items(), *found["labelling"].items()]:
+        timed, notes = measured["stages"], []
         rows: list[list[Value]] = [
-            [stage, s["seconds"] * 1000, s["rate"], f"{s['y']:.3f}", f"{s['share_of_peak']:.0%} of {s['precision']}"]
-            for stage, s in measured["stages"].items()
+            [stage, s["seconds"] * 1000, s["rate"], f"{s['y']:.3f}"] for stage, s in timed.items()
         ]
-        notes = [f"Cache: {measured['cache_bytes_per_view'] / 1e6:.2f} MB a view."]
-        tables.append(Table(f"{name} on {found['hardware']}", ["stage", "ms", "a second", "Y", "peak"], rows, notes))
-    peaks = {"Peak memory": found["peak_memory_bytes"], "Peak memory on the GPU": found["peak_gpu_memory_bytes"]}
+        if "cache_bytes_per_view" in measured:
+            notes.append(f"Cache: {measured['cache_bytes_per_view'] / 1e6:.2f} MB a view.")
+        if {"new image", "ten classes"} <= timed.keys():
+            ratio = timed["ten classes"]["y"] / timed["new image"]["y"]
+            notes.append(f"Ten classes take {ratio:.2f} times as long as one.")
+        tables.append(Table(f"{name} on {found['hardware']}", ["stage", "ms", "a second", "Y"], rows, notes))
     lines = [
         f"Y = {found['yardstick_seconds']:.2f} s: open_clip's ViT-B/16 encode_image, float32, 480 x 480, on the CPU.",
-        f"Start-up: {found['start_up_seconds']:.2f} s.",
-        *(f"{name}: {size / 1e9:.2f} GB." for name, size in peaks.items() if size),
+        f"fss --help: {found['start_up_seconds']:.2f} s.",
     ]
+    peaks = {"Peak memory": found["peak_memory_bytes"], "Peak memory of the GPU": found["peak_gpu_memory_bytes"]}
+    lines += [f"{title}: {size / 1e9:.2f} GB." for title, size in peaks.items() if size]
     finish(as_json, None, found, [*tables, *lines])

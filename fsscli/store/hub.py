@@ -6,6 +6,10 @@ from fsscli.errors import FssError
 from fsscli.progress import Reporter
 
 
+class DownloadFailed(FssError):
+    """The hub cannot be reached, or refuses."""
+
+
 def downloaded(repository: str, file: str) -> Path | None:
     """The copy on this machine. It asks no server."""
     from huggingface_hub import try_to_load_from_cache
@@ -23,7 +27,7 @@ def download(repository: str, file: str, what: str, remedy: str, reporter: Repor
         reporter.note(f"Downloading {what}, once: {megabytes:,.0f} MB into {constants.HF_HUB_CACHE}")
         return Path(hf_hub_download(repository, file))
     except Exception as error:  # the hub's client raises its own errors and those of its HTTP library
-        raise FssError(
+        raise DownloadFailed(
             f"{what[0].upper()}{what[1:]} could not be downloaded ({type(error).__name__}). "
             f"Fetch {file} from huggingface.co/{repository} and {remedy}."
         ) from error
