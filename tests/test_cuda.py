@@ -32,6 +32,7 @@ from fsscli.models.base import Inputs
 from fsscli.models.registry import ARCHITECTURES
 from fsscli.progress import Reporter
 from fsscli.segmenter.drafting import sam
+from fsscli.segmenter.encoding import encode
 from fsscli.store.weights import BACKBONES
 from fsscli.training import detail
 from fsscli.training.loop import Loop
@@ -313,6 +314,18 @@ def test_after_running_out_of_memory_smaller_batches_give_the_same_results(sessi
         assert found == pytest.approx(expected, rel=1e-3, abs=2 if command == "evaluate" else 0)
         with pytest.raises(torch.OutOfMemoryError):
             results("tiny", 0.05 * peak)
+
+
+def test_an_encoder_that_runs_out_of_memory_takes_fewer_images(monkeypatch):
+    def encoder(images):
+        return {"mean": images.float().repeat(1, 100, 1, 1).mean(1)}
+
+    pixels = torch.arange(8 * 48, dtype=torch.uint8).view(8, 4, 4, 3)
+    monkeypatch.setattr(devices.Gpu, "encode_batch", 8)
+    with simulated(capacity=50_000) as gpu:
+        found = mapped(torch.Tensor.cpu, encode(encoder, pixels, torch.device(DEVICE)))
+    assert gpu.refusals == 2
+    assert_close(found, encode(encoder, pixels, torch.device("cpu")))
 
 
 @each_architecture
