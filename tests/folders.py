@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import torch
 from PIL import Image, ImageDraw
 from pycocotools import mask as rle
 
@@ -46,6 +47,7 @@ class ByColour:
     """As much of a Segmenter as labelling a folder needs."""
 
     batch_size, mask_files, bands, examples, has_examples = 2, (), None, (), True
+    device = torch.device("cpu")
 
     def __init__(self, *classes):
         self.classes, self.reporter, self.taught = list(classes), Notes(), {}

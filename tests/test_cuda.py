@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import LEARNING, tiny_recipe, trained, untrained
+from folders import Notes
 from PIL import Image
 from simulated_gpu import mapped, simulated
 from test_pinned import FLOAT32
@@ -30,7 +31,6 @@ from fsscli.formats.masks import read_labels
 from fsscli.labelling.predict import label_folder
 from fsscli.models.base import Inputs
 from fsscli.models.registry import ARCHITECTURES
-from fsscli.progress import Reporter
 from fsscli.segmenter.drafting import sam
 from fsscli.segmenter.encoding import encode
 from fsscli.store.weights import BACKBONES
@@ -66,14 +66,6 @@ def a_gpu(dtype=torch.bfloat16):
         with simulated(bfloat16=dtype == torch.bfloat16) as gpu:
             yield gpu
         assert gpu.touched == {1}
-
-
-class Notes(Reporter):
-    def __init__(self):
-        self.text = ""
-
-    def note(self, text):
-        self.text += text
 
 
 def on_gpu(session, name="gpu"):
@@ -302,15 +294,15 @@ def test_after_running_out_of_memory_smaller_batches_give_the_same_results(sessi
         monkeypatch.setattr(ARCHITECTURES["mfgnet"], "forward", squeezed)
         gpu.capacity = 80e9
         if command == "train":
-            return losses(training(side, "mfgnet", **changes).train().run), side.reporter.text
+            return losses(training(side, "mfgnet", **changes).train().run), side.reporter.lines
         scores = Evaluation(Experiment(side, tiny_recipe(side, "mfgnet", **changes)), 1, run).score().scores
-        return scores.counts, side.reporter.text
+        return scores.counts, side.reporter.lines
 
     with simulated() as gpu:
         expected, peak = results("roomy", 80e9)[0], gpu.peak
         gc.collect()
         found, notes = results("cramped", 0.6 * peak)
-        assert "Going on with batches of 2" in notes
+        assert "The GPU ran out of memory. Going on with batches of 2." in notes
         assert found == pytest.approx(expected, rel=1e-3, abs=2 if command == "evaluate" else 0)
         with pytest.raises(torch.OutOfMemoryError):
             results("tiny", 0.05 * peak)

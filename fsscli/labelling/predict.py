@@ -89,11 +89,11 @@ class Predicting:
         self, entries: Sequence[Entry], readers: int, advance: Callable[[int], None]
     ) -> Iterator[tuple[Entry, Photo]]:
         for entry, photo in zip(entries, in_threads(self._read, entries, readers), strict=True):
-            if isinstance(photo, Photo):
-                yield entry, photo
-            else:
+            if isinstance(photo, FssError):
                 self._skip(entry, str(photo))
                 advance(1)
+            else:
+                yield entry, photo
 
     def _read(self, entry: Entry) -> Photo | FssError:
         try:
