@@ -124,6 +124,22 @@ def test_examples_and_classes_change_without_encoding_anything_again(teach, enco
     assert len(encoded) == count
 
 
+@pytest.mark.parametrize(("worth", "encoders_used"), [(-1, 2), (1, 1)])
+def test_a_head_that_adds_nothing_is_spared_with_its_encoder(teach, encoded, monkeypatch, worth, encoders_used):
+    monkeypatch.setattr(fitting, "HEAD_WORTH", worth)
+    teach().save("taught.fss")
+    segmenter, (image, truth) = Segmenter.load("taught.fss"), scene(10, labels=(1,))
+    segmenter.prepare()
+    encoded.clear()
+    found = segmenter.predict(image)
+    assert len(encoded) == encoders_used
+    assert iou(found.labels == 1, truth == 1) > 0.8
+    assert found.presence["red"] > 0.5
+    assert found.presence["red"] > found.presence["blue"]
+    segmenter.predict(data.astronaut())  # of another kind, so the head decides
+    assert len(encoded) == encoders_used + 2
+
+
 def test_another_thread_predicts_with_the_earlier_fit_while_it_learns(teach, monkeypatch):
     segmenter, image, during = teach([0]), scene(9)[0], []
     before, train = segmenter.predict(image).labels, fitting.train_detail

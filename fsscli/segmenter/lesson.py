@@ -33,7 +33,7 @@ SUREST = 6  # in a strange image no logit counts for more, and in a wholly stran
 
 class Judgement(NamedTuple):
     logs: Tensor  # log-chances [1 + classes, h, w]
-    presence: dict[int, float]  # by label, where the head tells
+    presence: dict[int, float]  # by label, where the model tells
     trust: float  # the fit's weight in them
     strangeness: float
 
@@ -118,28 +118,45 @@ class Lesson:
             [Question(list(supports.values()), self.texts.get(label)) for label, supports in self._supports.items()]
         )
 
+    def usual_encoders(self, reporter: Reporter) -> list[str] | None:
+        """Those that an image like the examples needs. None stands for all."""
+        return ["dino"] if self.expects_to_fit and self._needs_no_head(reporter) else None
+
+    def _needs_no_head(self, reporter: Reporter) -> bool:
+        return self.shown == len(self.categories) and not self.fitted(reporter).fit.uses_head
+
     def judge(self, photo: Photo, codes: Codes, absence: bool, reporter: Reporter) -> Judgement:
-        head, encoders = self.study.head, self.study.encoders
+        """``codes`` are those of the ``usual_encoders``, or of all."""
+        encoders, trust, strangeness = self.study.encoders, 0.0, 0.0
+        if self._likeness is not None:
+            distance = self._likeness.distance(encoders.tokens(codes["dino"]))
+            trust, strangeness = self._likeness.trust(distance), self._likeness.strangeness(distance)
+        if trust == 1 and self._needs_no_head(reporter):
+            logs = self.fitted(reporter).fit.log_chances(encoders, photo, codes, None)
+            presence = dict(enumerate(logs[1:].amax((1, 2)).exp().tolist(), 1))
+        else:
+            logs, presence = self._with_head(photo, encoders.completed(photo, codes), absence, trust, reporter)
+        if trust > 0 and strangeness > 0 and absence:  # it is of the examples' kind, but was taken another way
+            doubt = (SUREST + 1) * strangeness * trust
+            logs = torch.cat([logs[:1].clamp_min(-SUREST), logs[1:] - doubt]).log_softmax(0)
+        return Judgement(logs, presence, trust, strangeness)
+
+    def _with_head(
+        self, photo: Photo, codes: Codes, absence: bool, trust: float, reporter: Reporter
+    ) -> tuple[Tensor, dict[int, float]]:
+        """The head's log-chances, with the share ``trust`` of the fit's, and each label's presence."""
+        head = self.study.head
         answers = self.answers(self.study.query(codes), shape=photo.shape)
         presence = {label: a.presence for label, a in enumerate(answers, 1) if a and a.presence is not None}
         logs = head.log_chances(answers, absence)
         assert logs is not None
-        if self._likeness is None:
-            return Judgement(logs, presence, 0, 0)
-        distance = self._likeness.distance(encoders.tokens(codes["dino"]))
-        trust, strangeness = self._likeness.trust(distance), self._likeness.strangeness(distance)
         if trust > 0:
             doubted = head.log_chances(answers[: self.shown], absence, doubting=True)
-            assert doubted is not None
-            fitted = self.fitted(reporter).fit.log_chances(encoders, photo, codes, doubted)
+            fitted = self.fitted(reporter).fit.log_chances(self.study.encoders, photo, codes, doubted)
             if self.shown < len(self.categories):
                 fitted = refined(logs, range(1 + self.shown), fitted)
             logs = fitted if trust == 1 else mixed(logs, fitted, logs.new_full((), trust))
-        if trust > 0 and strangeness > 0 and absence:  # it is of the examples' kind, but was taken another way
-            logs = torch.cat([logs[:1].clamp_min(-SUREST), logs[1:] - (SUREST + 1) * strangeness * trust]).log_softmax(
-                0
-            )
-        return Judgement(logs, presence, trust, strangeness)
+        return logs, presence
 
     def expected_iou(self, reporter: Reporter) -> Mapping[Category, float | None]:
         """In percent, from examples left out in turn. None where there are too few."""
