@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
@@ -172,6 +171,8 @@ def _deep_values(image: Any) -> NDArray[Any] | None:
     if image.format == "PPM":
         count = image.height * image.width * 3
         return np.frombuffer(content, ">u2", count, image.tile[0].offset).reshape(image.height, image.width, 3)
+    import imagecodecs
+
     values = (imagecodecs.png_decode if image.format == "PNG" else imagecodecs.jpeg2k_decode)(content)
     return tiffs.upright(values, _orientation(image))
 
