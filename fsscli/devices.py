@@ -8,7 +8,6 @@ import platform
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -20,9 +19,8 @@ MB, GB = 1e6, 1e9
 MOST_WORKERS = 16  # each holds a batch, and takes its turns at the interpreter's lock
 CORES_A_LANE = 4  # more cores share one image's small steps badly
 LANE_BATCH = 8  # the most images that a lane predicts at once
-Key = TypeVar("Key")
-Done = TypeVar("Done")
-Download = Callable[[], Mapping[Key, Tensor]]  # waits, in any thread, for copies to reach the host, and returns them
+# It waits, in any thread, for copies to reach the host, and returns them.
+type Download[Key] = Callable[[], Mapping[Key, Tensor]]
 
 
 def pick_device(name: str) -> torch.device:
@@ -50,6 +48,7 @@ class Hardware(ABC):
 
     fuses_optimisers: bool
     has_own_memory: bool
+    replays_graphs: bool
     reads_cache_freely: bool  # whether the system's own file cache makes a copy of cached features needless
     differentiates_dilation_in_bfloat16: bool
     process_backend: str  # of torch.distributed
@@ -131,7 +130,7 @@ class Hardware(ABC):
         """From the host to the device, without waiting for the work that it has queued."""
         return self.pinned(values).to(self.device, non_blocking=True)
 
-    def download(self, tensors: Mapping[Key, Tensor]) -> Download[Key]:
+    def download[Key](self, tensors: Mapping[Key, Tensor]) -> Download[Key]:
         """Start to copy them to the host."""
         return lambda: tensors
 
@@ -157,6 +156,7 @@ class Processor(Hardware):
     wide_score_batch = 2  # more cost page faults
     fuses_optimisers = False  # it would gain nothing, and move the last bits of the published runs
     has_own_memory = False
+    replays_graphs = False
     reads_cache_freely = True
     differentiates_dilation_in_bfloat16 = False  # oneDNN's gradient of a dilated depthwise kernel is wrong
     process_backend = "gloo"
@@ -209,10 +209,11 @@ class Gpu(Hardware):
 
     fuses_optimisers = True
     has_own_memory = True
+    replays_graphs = True
     reads_cache_freely = False
     differentiates_dilation_in_bfloat16 = True
     process_backend = "cpu:gloo,cuda:nccl"
-    bench_images, bench_episodes = 256, 2048
+    bench_images, bench_episodes = 512, 4096
 
     @property
     def title(self) -> str:
@@ -274,7 +275,7 @@ class Gpu(Hardware):
         with torch.cuda.device(self.device):  # a new thread's current device is 0
             return values.pin_memory()
 
-    def download(self, tensors: Mapping[Key, Tensor]) -> Download[Key]:
+    def download[Key](self, tensors: Mapping[Key, Tensor]) -> Download[Key]:
         copies = {key: values.to("cpu", non_blocking=True) for key, values in tensors.items()}
         copied = torch.cuda.current_stream(self.device).record_event()
 
@@ -289,7 +290,7 @@ def hardware(device: torch.device) -> Hardware:
     return Processor(device) if device.type == "cpu" else Gpu(device)
 
 
-def within_memory(job: Callable[[int], Done], size: int, reporter: Reporter | None = None) -> Done:
+def within_memory[Done](job: Callable[[int], Done], size: int, reporter: Reporter | None = None) -> Done:
     """``job(size)``. Each time that a GPU runs out of memory, the job is called again with half the size."""
     while True:
         try:

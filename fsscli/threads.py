@@ -3,13 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Done = TypeVar("Done")
 
 
-def in_threads(work: Callable[[Item], Done], items: Iterable[Item], threads: int) -> Generator[Done, None, None]:
+def in_threads[Item, Done](work: Callable[[Item], Done], items: Iterable[Item], threads: int) -> Generator[Done]:
     """``map``, with one more item under way than there are threads. With none, the caller does the work.
 
     The caller's thread draws the items. If it stops early, the work that was handed out is still finished.

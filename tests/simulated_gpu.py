@@ -358,6 +358,7 @@ def simulated(**properties):
         patch.setattr(torch.__future__, "_overwrite_module_params_on_conversion", True)
         patch.setattr(torch.Tensor, "pin_memory", lambda tensor: gpu.pin(tensor))
         patch.setattr(F, "scaled_dot_product_attention", attention)
+        patch.setattr("fsscli.devices.Gpu.replays_graphs", False)
         patch.setattr(threading.Thread, "run", run_with_gpu)
         for types in (optimised_types, clipped_types):
             types.append(OnGpu)

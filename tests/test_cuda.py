@@ -20,7 +20,7 @@ from torch.testing import assert_close
 
 from fsscli import Segmenter, devices
 from fsscli.config import recipe as recipes
-from fsscli.config.settings import Recipe, TrainSettings
+from fsscli.config.settings import Recipe, RuntimeSettings, TrainSettings
 from fsscli.data.shapes import ShapesReader
 from fsscli.experiments.cache import cache_features
 from fsscli.experiments.evaluate import Evaluation
@@ -37,6 +37,7 @@ from fsscli.store.weights import BACKBONES
 from fsscli.training import detail
 from fsscli.training.loop import Loop
 from fsscli.training.optimiser import Optimiser
+from fsscli.training.replay import Replay
 
 IS_REAL = torch.cuda.is_available()
 DEVICE = f"cuda:{torch.cuda.device_count() - 1 if IS_REAL else 1}"
@@ -131,7 +132,14 @@ def test_training_never_waits_within_a_step_and_resumes(session, monkeypatch, ar
         with gpu.never_waited_for():
             return step(*arguments)
 
+    def excused(*arguments, capture=Replay._capture):  # each shape's graph is made once, and that waits
+        torch.cuda.set_sync_debug_mode("default")
+        graph = capture(*arguments)
+        torch.cuda.set_sync_debug_mode("error")
+        return graph
+
     monkeypatch.setattr(Optimiser, "step", watched)
+    monkeypatch.setattr(Replay, "_capture", excused)
     with a_gpu(dtype) as gpu:
         whole = training(on_gpu(session), arch, **changes).train().run
         expected = losses(whole)
@@ -143,6 +151,18 @@ def test_training_never_waits_within_a_step_and_resumes(session, monkeypatch, ar
         resumed = training(on_gpu(session), arch, **changes).train()
     assert resumed.episodes == 4
     assert losses(resumed.run) == pytest.approx(expected, rel=0.01 if IS_REAL else 0)
+
+
+@pytest.mark.skipif(not IS_REAL, reason="the simulated GPU has no CUDA graphs")
+@pytest.mark.parametrize("micro_batch", [1, 4])
+@each_architecture
+def test_replayed_graphs_train_as_plain_steps_do(session, arch, micro_batch):
+    def trained_with(graphs):
+        changes = {"train__max_episodes": 48, "train__batch_size": 4, "train__precision": "float32", "train__lr": 1e-3}
+        changes |= {"runtime__graphs": graphs, "runtime__micro_batch": micro_batch, "runtime__workers": 2}
+        return losses(training(on_gpu(session, f"graphs-{graphs}"), arch, **changes).train().run)
+
+    assert trained_with(True) == pytest.approx(trained_with(False), rel=2e-3)
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd", "muon"])
@@ -268,13 +288,15 @@ def test_a_fit_never_waits_in_its_steps_and_a_prediction_waits_no_more_for_more_
 @each_architecture
 def test_a_step_compiles_as_one_graph_whatever_the_masks(monkeypatch, arch):
     compiler, compile_ = CompileCounter(), torch.compile
-    monkeypatch.setattr(torch, "compile", lambda f, dynamic, mode: compile_(f, dynamic=dynamic, backend=compiler))
+    monkeypatch.setattr(torch, "compile", lambda f, dynamic: compile_(f, dynamic=dynamic, backend=compiler))
     model, ((part,), _) = generated_batches(Recipe(arch=arch))
     other = part._replace(inputs=replace(part.inputs, support_masks=~part.inputs.support_masks))
     batches, settings = [[part], [other]], TrainSettings(precision="float32")
     expected = Loop(generated_batches(Recipe(arch=arch))[0], settings, 2).train(batches)
     with torch._dynamo.error_on_graph_break(True):
-        assert Loop(model, settings, 2, compiling="graphs").train(batches) == pytest.approx(expected, rel=1e-3)
+        assert Loop(model, settings, 2, runtime=RuntimeSettings(compile=True)).train(batches) == pytest.approx(
+            expected, rel=1e-3
+        )
     assert compiler.frame_count == 1
 
 

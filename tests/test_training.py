@@ -12,7 +12,7 @@ import torch
 from conftest import save_mask, tiny_recipe, trained, untrained
 from torch.testing import assert_close
 
-from fsscli.config.settings import Recipe, TrainSettings
+from fsscli.config.settings import Recipe, RuntimeSettings, TrainSettings
 from fsscli.errors import FssError
 from fsscli.experiments.evaluate import Evaluation
 from fsscli.experiments.experiment import Experiment
@@ -92,7 +92,7 @@ def test_the_loop_resumes_in_a_folder_that_has_no_fold(tmp_path):
     whole = copy.deepcopy(model)
     losses = Loop(whole, settings, 4).train(batches * 2)
     with pytest.raises(ValueError, match="after step 2"):
-        Loop(copy.deepcopy(model), settings, 4, run, checkpoint_seconds=0).train(batches)
+        Loop(copy.deepcopy(model), settings, 4, run, runtime=RuntimeSettings(checkpoint_seconds=0)).train(batches)
     assert Loop(model, settings, 4, run).train(batches) == losses[2:]
     assert [line["loss"] for line in run.metrics()] == losses
     assert_close(weights(run), dict(whole.state_dict()), atol=0, rtol=0)

@@ -1,7 +1,7 @@
 """Reading the YAML that users edit, and finding the files that ship with the package."""
 
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -11,8 +11,6 @@ from fsscli.errors import FssError, suggest
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000  # with aliases expanded
 MAX_DEPTH = 20
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 def shipped(folder: str) -> Path:
@@ -76,7 +74,7 @@ def read(path: Path) -> dict[str, Any]:
     return content
 
 
-def validate(schema: type[Model], content: dict[str, Any], where: str) -> Model:
+def validate[Model: BaseModel](schema: type[Model], content: dict[str, Any], where: str) -> Model:
     """Check ``content`` against a schema, reporting every problem in one error."""
     try:
         return schema.model_validate(content)

@@ -1,26 +1,25 @@
 """Episodes as a model's inputs, with the work on each image done once while it fits in memory."""
 
-from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from fsscli.config.settings import IGNORE, AugmentSettings, Recipe
-from fsscli.data.dataset import Dataset
+from fsscli.config.settings import IGNORE, Recipe
 from fsscli.data.episodes import Episode, View
-from fsscli.data.views import PLAIN_VIEWS, Transform
+from fsscli.data.views import PLAIN_VIEWS
 from fsscli.devices import GB, hardware
 from fsscli.experiments.features import FeatureSource
-from fsscli.formats.masks import Labels
 from fsscli.models.base import Architecture, Inputs
 from fsscli.models.encoders.base import Features
 from fsscli.segmenter.encoding import entries
 from fsscli.segmenter.logits import model_inputs
 from fsscli.training.loading import load_ahead
+
+LABELS_SHARE = 0.1  # of the memory for features
 
 
 class Batch(NamedTuple):
@@ -29,59 +28,58 @@ class Batch(NamedTuple):
     targets: Tensor | None  # in training alone
 
 
-def binary_target(labels: Labels, label: int) -> Labels:
-    """1 on the class, IGNORE where the labels say so, and 0 elsewhere."""
-    return (labels == label).view(np.uint8) + (labels == IGNORE).view(np.uint8) * np.uint8(IGNORE)
-
-
 def views_of(episodes: Sequence[Episode]) -> list[View]:
     """All queries, then all supports."""
     return [episode.query for episode in episodes] + [view for episode in episodes for view in episode.supports]
 
 
-@dataclass(frozen=True)
-class _Loader:
-    dataset: Dataset
-    augment: AugmentSettings
-    size: int
-    loaders: dict[str, Callable[[Sequence[View]], dict[str, Tensor]]]
-    with_targets: bool
-
-    def labels(self, view: View) -> Labels:
-        transform = Transform.of(self.dataset.samples[view.image].digest, view.number, self.augment)
-        return transform.labels(self.dataset.labels(view.image), self.size)
-
-    def __call__(self, job: tuple[Sequence[Episode], list[View]]) -> dict[str, dict[str, Tensor]]:
-        episodes, views = job
-        masks = {"masks": np.array([[self.labels(view) == e.label for view in e.supports] for e in episodes])}
-        if self.with_targets:
-            masks["targets"] = np.stack([binary_target(self.labels(e.query), e.label) for e in episodes])
-        loaded = {name: load(views) for name, load in self.loaders.items() if views}
-        return loaded | {"labels": {name: torch.from_numpy(values) for name, values in masks.items()}}
+class _Reserved(NamedTuple):
+    entries: list[Features]  # one for each view asked for
+    missing: dict[View, Features]  # those that this batch must fill
 
 
 class _Memory:
     """The entries last used. One is reserved, empty, when its batch is planned, which is before it is loaded."""
 
-    def __init__(self, recipe: Recipe, device: torch.device, analysed: bool) -> None:
+    def __init__(self, limit: float, live: bool) -> None:
         self.recent: OrderedDict[View, Features] = OrderedDict()
-        self.live, self.entry_bytes = recipe.features == "live", 0
-        if hardware(device).reads_cache_freely and not self.live and not analysed:
-            self.limit = 0.0
-        elif recipe.runtime.memory_gb:
-            self.limit = recipe.runtime.memory_gb * GB
-        else:
-            self.limit = hardware(device).feature_bytes
+        self.limit, self.live, self.entry_bytes = limit, live, 0
 
-    def reserve(self, views: list[View]) -> tuple[dict[View, Features], list[View]]:
-        """Each view's entry, and the views whose entries this batch must fill."""
+    def reserve(self, views: list[View]) -> _Reserved:
         missing = [view for view in dict.fromkeys(views) if view not in self.recent]
         held = {view: self.recent.pop(view, {}) for view in dict.fromkeys(views)}
         if self.limit:
             self.recent.update((v, entry) for v, entry in held.items() if not self.live or v.number < PLAIN_VIEWS)
         while len(self.recent) * self.entry_bytes > self.limit:
             self.recent.popitem(last=False)
-        return held, missing
+        return _Reserved([held[view] for view in views], {view: held[view] for view in missing})
+
+    def fill(self, reserved: _Reserved, loaded: Iterable[Features]) -> None:
+        for place, entry in zip(reserved.missing.values(), loaded, strict=True):
+            # A copy, or an entry that stays would keep its whole batch in memory.
+            place.update({name: values.clone() for name, values in entry.items()} if self.limit else entry)
+        self.entry_bytes = sum(values.nbytes for values in entry.values())
+
+
+class _Job(NamedTuple):
+    episodes: Sequence[Episode]
+    features: _Reserved  # of the queries, then the supports
+    labels: _Reserved  # likewise, but without the queries unless it is training
+
+
+def _memory_limit(recipe: Recipe, device: torch.device, analysed: bool) -> float:
+    if hardware(device).reads_cache_freely and recipe.features != "live" and not analysed:
+        return 0.0
+    return recipe.runtime.memory_gb * GB if recipe.runtime.memory_gb else hardware(device).feature_bytes
+
+
+def _load(sources: Mapping[str, FeatureSource], job: _Job) -> dict[str, dict[str, Tensor]]:
+    """What is not in memory yet."""
+    loaded = {name: source.load(list(job.features.missing)) for name, source in sources.items() if job.features.missing}
+    labels = {"classes": torch.tensor([episode.label for episode in job.episodes], dtype=torch.uint8)}
+    if job.labels.missing:
+        labels["maps"] = next(iter(sources.values())).pixels.labels(list(job.labels.missing))
+    return loaded | {"labels": labels}
 
 
 def load_batches(
@@ -94,27 +92,27 @@ def load_batches(
     """A batch for each group of episodes. Without ``model``, the features are as the encoders give them."""
     first = next(iter(sources.values()))
     recipe, device = first.recipe, first.session.device
-    loaders: dict[str, Callable[[Sequence[View]], dict[str, Tensor]]] = {n: s.load for n, s in sources.items()}
-    load = _Loader(first.pixels.dataset, recipe.augment, first.pixels.size, loaders, with_targets)
-    memory = _Memory(recipe, device, analysed=model is not None and model.analyser() is not None)
-    planned: deque[dict[View, Features]] = deque()
+    limit = _memory_limit(recipe, device, analysed=model is not None and model.analyser() is not None)
+    shares = (1 - LABELS_SHARE, LABELS_SHARE)
+    features, labels = (_Memory(share * limit, recipe.features == "live") for share in shares)
 
-    def jobs() -> Iterator[tuple[Sequence[Episode], list[View]]]:
-        for episodes in groups:
-            held, missing = memory.reserve(views_of(episodes))
-            planned.append(held)
-            yield episodes, missing
+    def plan(episodes: Sequence[Episode]) -> _Job:
+        views = views_of(episodes)
+        return _Job(episodes, features.reserve(views), labels.reserve(views[0 if with_targets else len(episodes) :]))
 
-    for (episodes, missing), loaded in load_ahead(load, jobs(), recipe.runtime.workers, device):
-        held = planned.popleft()
-        if missing:
+    for job, loaded in load_ahead(partial(_load, sources), map(plan, groups), recipe.runtime.workers, device):
+        count, given = len(job.episodes), {n: x.to(device, non_blocking=True) for n, x in loaded["labels"].items()}
+        if job.features.missing:
             codes = {name: source.finish(loaded[name]) for name, source in sources.items()}
-            for view, entry in zip(missing, entries(codes, model), strict=True):
-                # A copy, or an entry that stays would keep its whole batch in memory.
-                held[view].update({name: values.clone() for name, values in entry.items()} if memory.limit else entry)
-            memory.entry_bytes = sum(values.nbytes for values in entry.values())
-        images = [held[view] for view in views_of(episodes)]
-        labels = {name: values.to(device, non_blocking=True) for name, values in loaded["labels"].items()}
-        texts = None if text is None else torch.stack([text[episode.label - 1] for episode in episodes])
-        inputs = model_inputs(model, images[: len(episodes)], images[len(episodes) :], labels["masks"], texts)
-        yield Batch(episodes, inputs, labels.get("targets"))
+            features.fill(job.features, entries(codes, model))
+        if job.labels.missing:
+            labels.fill(job.labels, ({"map": values} for values in given["maps"]))
+        maps, classes = torch.stack([entry["map"] for entry in job.labels.entries]), given["classes"][:, None, None]
+        targets = None
+        if with_targets:
+            queries, maps = maps[:count], maps[count:]
+            targets = (queries == classes).view(torch.uint8) + (queries == IGNORE).view(torch.uint8) * IGNORE
+        masks = maps.unflatten(0, (count, -1)) == classes[:, None]
+        texts = None if text is None else text[given["classes"].long() - 1]
+        images = job.features.entries
+        yield Batch(job.episodes, model_inputs(model, images[:count], images[count:], masks, texts), targets)

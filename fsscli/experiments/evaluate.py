@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial, reduce
+from functools import cached_property, lru_cache, partial, reduce
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,7 @@ from fsscli.training.loading import finish_behind
 
 THRESHOLDS = np.arange(1, 20) / 20  # tried for a prior
 BASE_EPISODES = 200
+KEPT_LABEL_BYTES = 128 << 20
 
 
 def count_pixels(predicted: NDArray[np.bool_], labels: Labels, label: int) -> tuple[int, int, int, int]:
@@ -120,11 +121,18 @@ class Evaluation:
         while batch := dict(islice(levels, self.batch_size)):
             yield hardware(self.experiment.session.device).download(batch)
 
+    @cached_property
+    def _labels_of(self) -> Callable[[int], Labels]:
+        """An image is the query of many episodes, so the latest stay expanded."""
+        dataset = self.experiment.dataset
+        largest = max(sample.height * sample.width for sample in dataset.samples)
+        return lru_cache(KEPT_LABEL_BYTES // largest)(dataset.labels)
+
     def _tally(self, thresholds: int, download: Download[Episode]) -> list[list[tuple[int, int, int, int]]]:
         """Only here, after the prediction, are a query's labels read."""
         counts = []
         for episode, levels in download().items():
-            labels = self.experiment.dataset.labels(episode.query.image)
+            labels = self._labels_of(episode.query.image)
             masks = (levels.numpy() > level for level in range(thresholds))
             counts.append([count_pixels(mask, labels, episode.label) for mask in masks])
         return counts

@@ -44,11 +44,16 @@ class PixelLoader:
     size: int
 
     def __call__(self, views: Sequence[View]) -> dict[str, Tensor]:
-        images = []
-        for view in views:
-            transform = Transform.of(self.dataset.samples[view.image].digest, view.number, self.augment)
-            images.append(transform.pixels(read_photo(self.dataset.image_path(view.image))[0], self.size))
+        photos = (read_photo(self.dataset.image_path(view.image))[0] for view in views)
+        images = [self._transform(view).pixels(photo, self.size) for view, photo in zip(views, photos, strict=True)]
         return {"pixels": torch.from_numpy(np.stack(images))}
+
+    def labels(self, views: Sequence[View]) -> Tensor:
+        maps = [self._transform(view).labels(self.dataset.labels(view.image), self.size) for view in views]
+        return torch.from_numpy(np.stack(maps))
+
+    def _transform(self, view: View) -> Transform:
+        return Transform.of(self.dataset.samples[view.image].digest, view.number, self.augment)
 
 
 @dataclass(frozen=True)

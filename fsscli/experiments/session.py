@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -27,7 +27,6 @@ from fsscli.store.index import open_dataset
 from fsscli.training.group import ProcessGroup
 
 MENDED_SHARDS = 3
-Done = TypeVar("Done")
 
 
 class Session:
@@ -73,7 +72,7 @@ class Session:
         """Of several folds, those that test a class: a set of under four classes has empty ones."""
         return [fold for fold in folds if novel_labels(self.dataset, fold, DataSettings())] or folds
 
-    def mending(self, job: Callable[[], Done]) -> Done:
+    def mending[Done](self, job: Callable[[], Done]) -> Done:
         """Start ``job`` again if it meets a damaged shard: it then rebuilds that one, and resumes."""
         mended = 0
         while True:

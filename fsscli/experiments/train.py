@@ -91,10 +91,7 @@ class Training:
             model = experiment.new_model(chain.from_iterable(self.batches()))
             if session.group.leads and not run.resume_state.is_file():
                 self._start(model.channels)
-            runtime = experiment.recipe.runtime
-            loop = Loop(
-                model, self.settings, self.steps, run, session.group, runtime.checkpoint_seconds, runtime.compile
-            )
+            loop = Loop(model, self.settings, self.steps, run, session.group, experiment.recipe.runtime)
             if loop.done:
                 session.reporter.note(f"Resuming fold {self.fold} at step {loop.done} of {self.steps}.")
             board = None

@@ -25,6 +25,15 @@ class Inputs:
     text: Tensor | None = None  # [B, n, d] unit vectors; rows of zeros pad a class with fewer descriptions
     support_unknown: Tensor | None = None  # like the masks: pixels that may or may not be background
 
+    def tensors(self) -> list[Tensor]:
+        others = self.support_masks, self.text, self.support_unknown
+        return [*self.query.values(), *self.support.values(), *(values for values in others if values is not None)]
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Inputs":
+        query, support = ({name: change(x) for name, x in side.items()} for side in (self.query, self.support))
+        text, unknown = (None if values is None else change(values) for values in (self.text, self.support_unknown))
+        return Inputs(query, support, change(self.support_masks), text, unknown)
+
 
 @dataclass
 class Output:

@@ -47,6 +47,12 @@ def masked_mean(tokens: Tensor, weights: Tensor) -> Tensor:
     return (weights.unsqueeze(-2).to(tokens.dtype) @ tokens).squeeze(-2)
 
 
+def solve_positive(matrices: Tensor, right: Tensor) -> Tensor:
+    """``inverse(matrices) @ right`` for symmetric, positive definite ones, by steps that a CUDA graph can hold."""
+    lower = torch.linalg.cholesky_ex(matrices)[0]
+    return torch.linalg.solve_triangular(lower.mT, torch.linalg.solve_triangular(lower, right, upper=False), upper=True)
+
+
 def best_cosine(query: Tensor, support: Tensor, mask: Tensor, mixing: Tensor | None = None) -> Tensor:
     """Each query cell's highest cosine with a support's foreground, averaged over the shots: [B, N].
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -19,7 +19,6 @@ from fsscli.devices import hardware
 from fsscli.errors import FssError
 from fsscli.progress import Reporter
 
-Item = TypeVar("Item")
 PATIENCE = timedelta(days=1)  # the leader may be waiting for another command's lock
 CALL_SECONDS = 15  # between roll calls, while each process works by itself
 EXIT_SECONDS = 15  # that a process which has failed may take to end
@@ -60,7 +59,7 @@ class ProcessGroup:
         """This process's part of ``count`` items."""
         return range(count * self.rank // self.size, count * (self.rank + 1) // self.size)
 
-    def part(self, items: Sequence[Item]) -> Sequence[Item]:
+    def part[Item](self, items: Sequence[Item]) -> Sequence[Item]:
         span = self.span(len(items))
         return items[span.start : span.stop]
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from fsscli.devices import hardware
-from fsscli.threads import Done, Item, in_threads
+from fsscli.threads import in_threads
 
 READERS_A_FINISHER = 4
 
@@ -20,7 +20,7 @@ def _count(workers: int | None, device: torch.device) -> int:
     return hardware(device).workers if workers is None else workers
 
 
-def load_ahead(
+def load_ahead[Item](
     load: Callable[[Item], Any], jobs: Iterable[Item], workers: int | None, device: torch.device
 ) -> Iterator[tuple[Item, Any]]:
     """Yield each job with ``load(job)``, in order. That gives tensors in dictionaries, which may be nested."""
@@ -33,7 +33,7 @@ def load_ahead(
     return in_threads(lambda job: (job, pinned(load(job))), jobs, _count(workers, device))
 
 
-def finish_behind(
+def finish_behind[Item, Done](
     finish: Callable[[Item], Done], results: Iterable[Item], workers: int | None, device: torch.device
 ) -> Iterator[Done]:
     """Yield ``finish(result)`` for each of the device's results, in order."""

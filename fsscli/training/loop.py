@@ -43,12 +43,12 @@ class Loop:
         steps: int,
         run: Run | None = None,
         group: ProcessGroup | None = None,
-        checkpoint_seconds: float = RuntimeSettings().checkpoint_seconds,
-        compiling: str = RuntimeSettings().compile,
+        runtime: RuntimeSettings | None = None,
     ) -> None:
+        runtime = runtime or RuntimeSettings()
         self.model, self.steps, self.batch_size = model, steps, settings.batch_size
-        self.run, self.group, self.checkpoint_seconds = run, group or ProcessGroup(), checkpoint_seconds
-        self.optimiser = Optimiser(model, settings, steps, self.group, compiling)
+        self.run, self.group, self.checkpoint_seconds = run, group or ProcessGroup(), runtime.checkpoint_seconds
+        self.optimiser = Optimiser(model, settings, steps, self.group, runtime)
         self.done = 0  # steps
         self._unlogged: list[_Taken] = []
         if run and run.resume_state.is_file():
@@ -68,6 +68,8 @@ class Loop:
         ``batches`` gives, for each of them, this process's parts of the batch. ``board`` is a TensorBoard writer.
         After ``torch.OutOfMemoryError``, it may be called again.
         """
+        if self.optimiser.replay:
+            self.optimiser.replay.forget()
         if self.run and self.group.leads:
             write_text(self.run.log, "".join(json.dumps(line) + "\n" for line in self.run.metrics()[: self.done]))
         stream, saved = iter(batches), time.monotonic()

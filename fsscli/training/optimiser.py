@@ -1,19 +1,19 @@
 """Updating a model's weights: schedule, mixed precision, and the state that resumes them."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from fsscli.config.settings import TrainSettings
+from fsscli.config.settings import RuntimeSettings, TrainSettings
 from fsscli.devices import hardware
 from fsscli.models.base import Architecture, Inputs
 from fsscli.models.chance import batch_part
 from fsscli.training.group import ProcessGroup
 from fsscli.training.muon import Muon
-
-COMPILE_MODES = {"kernels": "default", "graphs": "reduce-overhead"}  # torch.compile's, by runtime.compile
+from fsscli.training.replay import Replay
 
 
 class Part(NamedTuple):
@@ -50,11 +50,11 @@ def _rule(groups: list[dict[str, Any]], settings: TrainSettings, fused: bool) ->
 
 class Optimiser:
     def __init__(
-        self, model: Architecture, settings: TrainSettings, steps: int, group: ProcessGroup, compiling: str = "none"
+        self, model: Architecture, settings: TrainSettings, steps: int, group: ProcessGroup, runtime: RuntimeSettings
     ) -> None:
         self.model, self.settings, self.steps, self.group = model.train(), settings, steps, group
         self.weights = list(model.parameters())
-        self.device, self.compiling = self.weights[0].device, compiling
+        self.device = self.weights[0].device
         chosen = hardware(self.device)
         self.generator, self.dtype = chosen.generator, chosen.float_dtype(settings.precision)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
@@ -64,9 +64,10 @@ class Optimiser:
         self.rates = (settings.lr, settings.input_lr or settings.lr)
         self.rule = _rule([{"params": some} for some in (others, inputs) if some], settings, chosen.fuses_optimisers)
         self.loss: Callable[[Inputs, Tensor], Tensor] = self._loss
-        if compiling != "none":
+        if runtime.compile:
             torch.compiler.reset()  # or earlier folds' graphs would count towards its limit
-            self.loss = torch.compile(self._loss, dynamic=False, mode=COMPILE_MODES[compiling])
+            self.loss = torch.compile(self._loss, dynamic=False)
+        self.replay = Replay(self.weights) if runtime.graphs and chosen.replays_graphs else None
 
     @property
     def rate(self) -> float:
@@ -82,18 +83,22 @@ class Optimiser:
         total = torch.zeros((), device=self.device)
         for inputs, targets, rows, size in parts:
             self.generator.manual_seed(hash((self.settings.seed, number)) % 2**63)  # a resumed run drops the same units
-            if self.compiling == "graphs":  # a replay overwrites the gradients of the last
-                for weight in self.weights:
-                    weight.grad = None if weight.grad is None else weight.grad.clone()
-            with batch_part(rows, size):
-                loss = self.loss(inputs, targets) * (len(rows) / size)
-            self.scaler.scale(loss).backward()
-            total += loss.detach()
+            backward = partial(self._backward, rows, size)
+            if self.replay:
+                total += self.replay.run(backward, inputs, targets, (rows, size))
+            else:
+                total += backward(inputs, targets)
         try:
             self._update(number)
         except torch.OutOfMemoryError as error:  # too late to start the step again
             raise MemoryError from error
         return total
+
+    def _backward(self, rows: range, size: int, inputs: Inputs, targets: Tensor) -> Tensor:
+        with batch_part(rows, size):
+            loss = self.loss(inputs, targets) * (len(rows) / size)
+        self.scaler.scale(loss).backward()
+        return loss.detach()
 
     def _loss(self, inputs: Inputs, targets: Tensor) -> Tensor:
         with torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32):

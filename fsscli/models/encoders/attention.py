@@ -13,6 +13,7 @@ from fsscli.devices import hardware
 # (Schraudolph, 1999). One cast can therefore replace the exponential.
 ONE = 127 * 2**23
 PER_UNIT = 2**23 / math.log(2)
+ALIGNED = 8  # a GPU's fast products need rows of a multiple of this length
 LARGEST_LOGIT = 70  # at which sums over a row are still far inside the range of float32
 
 
@@ -27,9 +28,7 @@ def attend_and_record(q: Tensor, k: Tensor, v: Tensor, total: Tensor, rough: boo
     ``rough`` is for float32 that came from 8-bit products, whose error is larger than that of the cheap exponential.
     """
     if not hardware(q.device).prefers_loops:
-        weights = _softmax(q, k)
-        total += weights.sum(1)
-        return (weights.to(v.dtype) @ v).transpose(1, 2).flatten(2)
+        return _record_at_once(q, k, v, total)
     if rough:
         return _record_roughly(q, k, v, total)
     q, k, v, mixed = q.contiguous(), k.contiguous(), v.contiguous(), v.new_empty(v.shape)
@@ -43,6 +42,21 @@ def attend_and_record(q: Tensor, k: Tensor, v: Tensor, total: Tensor, rough: boo
 def _softmax(q: Tensor, k: Tensor) -> Tensor:
     """In float32 whatever the inputs are: bfloat16 would round a logit of 20 to the nearest eighth."""
     return (q.float() @ k.float().mT).softmax(-1)
+
+
+def _record_at_once(q: Tensor, k: Tensor, v: Tensor, total: Tensor) -> Tensor:
+    """Its time is that of moving the weights through memory, so 16-bit inputs get weights in float16.
+
+    That has eight times the precision of bfloat16. Softmax ignores the keys' mean, and without it the logits are small.
+    """
+    tokens, dtype = k.shape[2], torch.float32 if q.dtype == torch.float32 else torch.float16
+    keys = k.to(dtype)
+    keys, values = (F.pad(x, (0, 0, 0, -tokens % ALIGNED)) for x in (keys - keys.mean(2, keepdim=True), v.to(dtype)))
+    logits = q.to(dtype) @ keys.mT
+    logits[..., tokens:].fill_(-torch.inf)
+    weights = logits.softmax(-1)
+    total += weights.sum(1)[..., :tokens]
+    return (weights @ values).transpose(1, 2).to(v.dtype, memory_format=torch.contiguous_format).flatten(2)
 
 
 def _record_roughly(q: Tensor, k: Tensor, v: Tensor, total: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 from fsscli.config.settings import IGNORE
 from fsscli.models.fitted.cells import own_tokens
 from fsscli.models.fitted.maps import SUBCELLS, blurred, mask_loss, resized, resized_labels
+from fsscli.models.ops import solve_positive
 
 # What each map weighs before any example has spoken.
 FIRST_GAINS = (2.0, 3.0, 0.4)
@@ -50,7 +51,7 @@ def second_evidence(logits: Tensor, cells: Tensor, pixels: Tensor) -> Tensor:
     # What a linear fit of the image's own tokens to the chances makes of them.
     tokens = F.pad(own_tokens(cells)[:, :, 1::2].flatten(0, 1).flatten(1) * 2**0.5, (0, 1), value=0.3)
     gram = tokens.T @ tokens + SELF_PENALTY * torch.eye(tokens.shape[1], device=tokens.device)
-    fitted = tokens @ torch.linalg.solve_ex(gram, tokens.T @ F.avg_pool2d(chances, SUBCELLS).flatten(1).T)[0]
+    fitted = tokens @ solve_positive(gram, tokens.T @ F.avg_pool2d(chances, SUBCELLS).flatten(1).T)
     return torch.stack([logits, closeness, resized(fitted.T.unflatten(1, cells.shape[:2]), logits.shape[1:])])
 
 

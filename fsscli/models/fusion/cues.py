@@ -16,7 +16,7 @@ from torch import Tensor
 from fsscli.models.encoders.base import Features
 from fsscli.models.fusion.analysis import MARGIN_SHARPNESS, WORD_SHARPNESS, on_grid
 from fsscli.models.mtgnet import priors
-from fsscli.models.ops import coverage, foreground, masked_mean, min_max
+from fsscli.models.ops import coverage, foreground, masked_mean, min_max, solve_positive
 
 TAU = 0.73
 RIDGE = 4.0
@@ -183,7 +183,7 @@ def prototype_cues(supports: MaskedSupports) -> Callable[[Features], PrototypeCu
     prototype = masked_mean(F.normalize(masked_mean(theirs, supports.shares), dim=-1), supports.shown)
     width = theirs.shape[-1]
     moment = supports.features["moment"].mean(1) + RIDGE / width * torch.eye(width, device=theirs.device)
-    direction = torch.linalg.solve_ex(moment, prototype)[0]
+    direction = solve_positive(moment, prototype[..., None])[..., 0]
     direction = direction / (direction * prototype).sum(-1, keepdim=True).clamp_min(1e-6)
     vectors = torch.stack([F.normalize(prototype, dim=-1), direction, F.normalize(supports.outside(theirs), dim=-1)], 1)
     area = masked_mean(supports.shares.mean(-1, keepdim=True), supports.shown)
