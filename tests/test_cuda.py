@@ -126,6 +126,7 @@ def test_training_never_waits_within_a_step_and_resumes(session, monkeypatch, ar
     paper = recipes.load("pascal", arch)
     changes = {"features": paper.features, "train__optimizer": paper.train.optimizer, "train__precision": "auto"}
     changes |= {"train__max_episodes": 6, "train__batch_size": 2, "train__lr": 1e-3, "runtime__workers": 2}
+    changes["runtime__graphs"] = True
     step = Optimiser.step
 
     def watched(*arguments):

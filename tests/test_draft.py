@@ -85,7 +85,7 @@ def untaught():
 
 @pytest.fixture
 def segmenter(monkeypatch):
-    monkeypatch.setattr("fsscli.segmenter.drafting.drafter.ClickModel", lambda device: Outliner())
+    monkeypatch.setattr("fsscli.segmenter.drafting.drafter.ClickModel", lambda device, reporter: Outliner())
     return load()
 
 

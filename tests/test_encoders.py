@@ -343,7 +343,7 @@ def test_real_clip_matches_open_clip_and_survives_the_fast_path(real_data):
     photo = read_image(min((real_data / "VOCdevkit/VOC2012/JPEGImages").iterdir()))
     native, large = (torch.from_numpy(Transform().pixels(photo, size))[None] for size in (224, 480))
     ours = Clip(ClipSettings(size=224, readout="tokens", precision="float32")).image_encoder(CPU)(native)
-    reference = open_clip.create_model("ViT-B-16-quickgelu", pretrained="openai").eval()
+    reference = open_clip.create_model("ViT-B-16-quickgelu", pretrained=str(Clip(ClipSettings()).file)).eval()
     assert_close(ours["dense"].flatten(1, 2), library_tokens(reference, native), atol=1e-4, rtol=0)
 
     exact = Clip(ClipSettings(precision="float32")).image_encoder(CPU)(large)

@@ -14,16 +14,17 @@ from fsscli.experiments.session import Session
 from fsscli.experiments.train import Training
 from fsscli.models.registry import ARCHITECTURES
 
-PINNED = load_file(Path(__file__).parent / "samples" / "pinned.safetensors")
+# The pictures are of the shapes set. They are stored, because releases of Pillow draw it differently.
+SAMPLES = Path(__file__).parent / "samples" / "pinned"
+PINNED = load_file(SAMPLES / "results.safetensors")
 FLOAT32 = {f"{name}.precision": "float32" for name in ("clip", "dino", "resnet")}  # 8 bits differ by processor
 
 
 @pytest.mark.usefixtures("real_data")  # where the real images are, the real encoders can be downloaded
 @pytest.mark.parametrize(("weights", "fold"), [("fusion-general", 0), *(("fusion-pascal", fold) for fold in range(4))])
-def test_the_logits_of_a_shipped_head(tmp_path, weights, fold):
-    support, query = ShapesReader(tmp_path / "shapes", 3, 2, 0).read().items
+def test_the_logits_of_a_shipped_head(weights, fold):
     segmenter = Segmenter.load(weights, fold=fold, settings=FLOAT32, device="cpu", fit=False)
-    segmenter.add_example(support.image, support.labels() == 2, name="star")
+    segmenter.add_example(SAMPLES / "support.png", SAMPLES / "star.png", name="star")
     outputs, head = [], segmenter.model._head
 
     def recorded(*given):
@@ -31,7 +32,7 @@ def test_the_logits_of_a_shipped_head(tmp_path, weights, fold):
         return outputs[-1]
 
     segmenter.model._head = recorded
-    segmenter.predict(query.image)
+    segmenter.predict(SAMPLES / "query.png")
     (output,) = outputs
     assert np.abs(output.logits[0, 1::3, 1::3].numpy() - PINNED[f"{weights}/{fold}/logits"]).max() < 0.1
     assert output.presence.numpy() == pytest.approx(PINNED[f"{weights}/{fold}/presence"], abs=0.05)

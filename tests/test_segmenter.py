@@ -127,6 +127,7 @@ def test_examples_and_classes_change_without_encoding_anything_again(teach, enco
 @pytest.mark.parametrize(("worth", "encoders_used"), [(-1, 2), (1, 1)])
 def test_a_head_that_adds_nothing_is_spared_with_its_encoder(teach, encoded, monkeypatch, worth, encoders_used):
     monkeypatch.setattr(fitting, "HEAD_WORTH", worth)
+    monkeypatch.setattr(fitting, "level_to_try", lambda *_: 1)
     teach().save("taught.fss")
     segmenter, (image, truth) = Segmenter.load("taught.fss"), scene(10, labels=(1,))
     segmenter.prepare()

@@ -149,7 +149,7 @@ class RuntimeSettings(Section):
     workers: Annotated[int, Field(ge=0, le=256)] | None = None
     memory_gb: Positive | None = None
     micro_batch: Count | None = None
-    graphs: bool = True
+    graphs: bool = False
     compile: bool = False
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 30
 

@@ -132,13 +132,14 @@ class Lesson:
             distance = self._likeness.distance(encoders.tokens(codes["dino"]))
             trust, strangeness = self._likeness.trust(distance), self._likeness.strangeness(distance)
         if trust == 1 and self._needs_no_head(reporter):
-            logs = self.fitted(reporter).fit.log_chances(encoders, photo, codes, None)
-            presence = dict(enumerate(logs[1:].amax((1, 2)).exp().tolist(), 1))
+            logs, presence = self.fitted(reporter).fit.log_chances(encoders, photo, codes, None), dict[int, float]()
         else:
             logs, presence = self._with_head(photo, encoders.completed(photo, codes), absence, trust, reporter)
         if trust > 0 and strangeness > 0 and absence:  # it is of the examples' kind, but was taken another way
             doubt = (SUREST + 1) * strangeness * trust
             logs = torch.cat([logs[:1].clamp_min(-SUREST), logs[1:] - doubt]).log_softmax(0)
+        if trust == 1:  # the fit decides, whatever the head thinks
+            presence |= dict(enumerate(logs[1 : 1 + self.shown].amax((1, 2)).exp().tolist(), 1))
         return Judgement(logs, presence, trust, strangeness)
 
     def _with_head(

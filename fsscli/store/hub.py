@@ -5,6 +5,8 @@ from pathlib import Path
 from fsscli.errors import FssError
 from fsscli.progress import Reporter
 
+LONGEST_TIMEOUT = 86_400  # seconds. The client fails to connect if a user allows it more than 24 days.
+
 
 class DownloadFailed(FssError):
     """The hub cannot be reached, or refuses."""
@@ -22,6 +24,7 @@ def download(repository: str, file: str, what: str, remedy: str, reporter: Repor
     """The client draws its own bar on a terminal. ``remedy`` says how to use a copy that came another way."""
     from huggingface_hub import constants, hf_hub_download
 
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_TIMEOUT)
     try:
         megabytes = (hf_hub_download(repository, file, dry_run=True).file_size or 0) / 1e6
         reporter.note(f"Downloading {what}, once: {megabytes:,.0f} MB into {constants.HF_HUB_CACHE}")
