@@ -89,6 +89,12 @@ def clean_environment(monkeypatch, tmp_path):
         signal.signal(number, handler)
 
 
+@pytest.fixture
+def quick_fits(monkeypatch):
+    """For tests that need a fit, but not a good one."""
+    monkeypatch.setattr("fsscli.training.detail.MOST_STEPS", 10)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = os.environ.get("FSS_TEST_DATA")

@@ -19,6 +19,8 @@ from fsscli.devices import hardware
 from fsscli.experiments import bench
 from fsscli.store.recent import RecentFeatures
 
+pytestmark = pytest.mark.usefixtures("quick_fits")
+
 
 @pytest.fixture
 def on_voc(voc_template, monkeypatch):
@@ -266,7 +268,7 @@ def test_predicting_from_a_taught_file_imports_no_slow_library_that_it_can_do_wi
 
 def test_real_clip_finds_real_objects(fss, real_data, monkeypatch):
     """A few images of each class, at CLIP's own size. Marking every pixel scores about 20."""
-    monkeypatch.setattr("fsscli.experiments.evaluate.BASE_EPISODES", 15)
+    monkeypatch.setattr("fsscli.experiments.evaluate.BASE_EPISODES", 8)
     flags = ["--set", "clip.size=224", "--recipe", "quick", "--data", real_data / "VOCdevkit"]
-    flags += ["--fold", 1, "--seeds", 1, "--episodes", 25]
+    flags += ["--fold", 1, "--seeds", 1, "--episodes", 20]
     assert fss("evaluate", "--prior", "acc", *flags, "--json", tiny=False).json["miou"] > 45

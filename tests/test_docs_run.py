@@ -14,6 +14,8 @@ from fsscli.formats.masks import read_labels
 from fsscli.segmenter.segmenter import Segmenter
 from fsscli.store import runs
 
+pytestmark = pytest.mark.usefixtures("quick_fits")
+
 # These need the public hosts, a user, or minutes whatever the encoder. Other tests run them on local and small inputs.
 TOO_LARGE = ("fss data download", "fss label", "fss bench", "large-coco", "large-voc")
 SMALL = [*TINY_FLAGS, "--set", "train.max_episodes=4", "--set", "eval.episodes=30"]

@@ -253,6 +253,7 @@ def test_a_download_names_its_size_and_place_first(monkeypatch, tmp_path):
     events = []
 
     def fetch(repository, file, dry_run=False):
+        assert huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT * 1000 < 2**31  # what a socket's poll takes
         if dry_run:
             return SimpleNamespace(file_size=88_200_000)
         events.append(repository)
@@ -260,6 +261,7 @@ def test_a_download_names_its_size_and_place_first(monkeypatch, tmp_path):
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", fetch)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_ETAG_TIMEOUT", 10**9)
     assert Dino(DinoSettings(), reporter=SimpleNamespace(note=events.append)).file == tmp_path / "model.safetensors"
     assert events[0].endswith(f"88 MB into {tmp_path}")
     assert events[1:] == ["timm/vit_base_patch14_reg4_dinov2.lvd142m"]

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from torch.testing import assert_close
 
+from fsscli.models.base import Output
 from fsscli.models.fitted import ridge
 from fsscli.models.fitted.blend import fit_blend
 from fsscli.models.fitted.cells import cell_features, fit_basis
@@ -20,7 +21,7 @@ from fsscli.models.fitted.maps import blurred, mask_loss, resized
 from fsscli.segmenter import decision, tiles
 from fsscli.segmenter.fit import refined
 from fsscli.segmenter.forecast import confidence, pooled_iou
-from fsscli.segmenter.head import Answer, Head
+from fsscli.segmenter.head import Answer, Head, Question, Support
 from fsscli.segmenter.likeness import Likeness
 from fsscli.segmenter.photos import Photo
 from fsscli.training.detail import Sample, train_detail
@@ -166,6 +167,17 @@ def test_losing_classes_leave_no_rim_and_no_specks():
     logs = Head(None, 384, 0.5).log_chances([losers[0], Answer(winner, 1.0), losers[1]], absence=True)
     labels = decision.decide(logs, (600, 600), decision.speck_shares([disc(600, 200).view(np.uint8) * 2], 4))
     assert (np.unique(labels).tolist(), ndimage.label(labels)[1]) == ([0, 2], 1)
+
+
+def test_presence_is_doubted_more_with_more_examples_up_to_five():
+    output = Output(torch.zeros(3, 4, 4), presence=torch.full((3,), math.log(6)))
+    model = SimpleNamespace(for_many_classes=lambda _: lambda _: output, align_corners=False)
+    model.learns_from, model.tests_absence = lambda _: True, lambda: True
+    shown, negative = (Support({"tokens": torch.zeros(1)}, np.full((4, 4), value, np.uint8)) for value in (1, 0))
+    questions = [Question([shown] * count + [negative], None) for count in (1, 0, 3, 9)]
+    answers = Head(model, 4, 0.5).asker(questions)({}, None)
+    odds = [answer and answer.presence / (1 - answer.presence) for answer in answers]
+    assert odds == pytest.approx([6, None, 6 / 3**0.8, 6 / 5**0.8], rel=1e-4)
 
 
 def test_small_things_stay_where_the_examples_are_small():

@@ -1,10 +1,14 @@
 """fusion's cues against literal versions, its training episodes, and the shipped heads."""
 
+import json
 import math
 from dataclasses import replace
 from itertools import chain, product
+from pathlib import Path
 
+import numpy as np
 import pytest
+import scipy.linalg
 import torch
 import torch.nn.functional as F
 from conftest import random_inputs, tiny_recipe, untrained
@@ -12,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
+from fsscli import FssError, Segmenter
 from fsscli.config import recipe as recipes
 from fsscli.config.settings import Recipe
 from fsscli.experiments.evaluate import Evaluation
@@ -21,7 +26,7 @@ from fsscli.formats.names import benchmark_key
 from fsscli.formats.voc import CLASSES
 from fsscli.models.base import Output, Shown
 from fsscli.models.fusion import cues
-from fsscli.models.fusion.analysis import Moments, Whitening
+from fsscli.models.fusion.analysis import Moments, Whitening, object_departures
 from fsscli.models.fusion.head import outline, surroundings
 from fsscli.models.ops import coverage, min_max
 from fsscli.segmenter.logits import model_inputs
@@ -89,6 +94,50 @@ def test_text_and_word_cues_follow_their_definitions():
     assert_close(
         found["words"][0], (100 * pooled @ words.T).softmax(1) @ (inside / (inside + outside + 0.005)), **close
     )
+
+
+def test_whitening_within_objects_is_the_literal_generalised_eigenproblem():
+    torch.manual_seed(0)
+    objects = [torch.randn(6) * 3 + torch.randn(40, 6) * torch.tensor([5, 3, 1, 1, 0.5, 0.2]) for _ in range(30)]
+    shares, overall, within = torch.rand(40) + 0.3, Moments(), Moments()
+    for tokens in objects:
+        overall.add(tokens)
+        within.add(object_departures(tokens, shares))
+    whitening = Whitening(6, 4, 0.15)
+    whitening.fit(overall, within.covariance)
+
+    nuisance = sum(tokens[shares > 0.8].T.cov(correction=0) for tokens in objects).double().numpy()
+    nuisance = nuisance / nuisance.trace() * 6 + 0.5 * np.eye(6)
+    variances, axes = scipy.linalg.eigh(torch.cat(objects).T.cov(correction=0).double().numpy(), nuisance)
+    expected = (axes * variances**-0.15)[:, :1:-1]
+    assert np.abs(whitening.axes().numpy()) == pytest.approx(np.abs(expected), abs=0.01)
+    assert len(object_departures(objects[0], torch.zeros(40))) == 0
+
+
+def test_a_run_keeps_its_name_unless_it_changes_a_setting_that_earlier_runs_lack(session):
+    def named(**changes):
+        return Experiment(session, tiny_recipe(session, "fusion", **changes), True).trained_settings()
+
+    released = json.loads((Path(__file__).parents[1] / "weights/fusion-pascal/fold0/run.json").read_text())["settings"]
+    assert named().keys() == released.keys()
+    assert named(fusion__whitening="within-objects").keys() - released.keys() == {"fusion.whitening"}
+
+
+def test_without_clip_it_trains_and_labels_with_one_encoder_and_no_names(session):
+    changes = {
+        "fusion__encoders": ["dino"],
+        "fusion__cues": ["prototype", "matches"],
+        "clip__weights": "no.safetensors",
+    }
+    run = Training(Experiment(session, tiny_recipe(session, "fusion", **changes), True), 0).train().run
+    segmenter, dataset = Segmenter(run, fit=False), session.dataset
+    segmenter.add_example(dataset.image_path(0), dataset.labels(0) == dataset.labels(0)[12, 12], name="cat")
+    assert segmenter.predict(dataset.image_path(1)).labels.shape == dataset.labels(1).shape
+    assert [path.name[:4] for path in session.workdir.glob("cache/*")] == ["dino"]
+    with pytest.raises(FssError, match="name alone"):
+        segmenter.add_name("dog")
+    with pytest.raises(FssError, match="need clip"):
+        tiny_recipe(session, "fusion", fusion__encoders=["dino"])
 
 
 def test_detail_features_lose_what_like_cells_share():
@@ -212,7 +261,13 @@ def test_it_segments_and_tells_absence_on_held_out_classes(session, fusion_run):
 
 
 @pytest.mark.parametrize(
-    ("name", "recipe", "folds"), [("fusion-pascal", "pascal", 4), ("fusion-general", "general", 1)]
+    ("name", "recipe", "folds"),
+    [
+        ("fusion-pascal", "pascal", 4),
+        ("fusion-general", "general", 1),
+        ("fusion-fast-pascal", "fast", 4),
+        ("fusion-fast", "fast-general", 1),
+    ],
 )
 def test_shipped_heads_are_small_and_say_what_they_trained_on(name, recipe, folds):
     runs = runs_in(shipped_runs()[name])

@@ -22,6 +22,8 @@ from fsscli.page.order import Order
 from fsscli.page.server import listen, only_page_of
 from fsscli.segmenter.segmenter import Segmenter
 
+pytestmark = pytest.mark.usefixtures("quick_fits")
+
 SAMPLE = Path(__file__).parent / "samples" / "stored" / "edits-1"
 BOX = ("--support", "photos/0.png", "--box", "20,30,60,70", "--name", "square")
 

@@ -256,7 +256,7 @@ def test_deep_copies_get_the_photographs_mask_from_real_encoders(tmp_path):
     example, mask = data.coffee(), Image.new("1", (600, 400))
     ImageDraw.Draw(mask).ellipse((75, 60, 480, 390), 1)
     ImageDraw.Draw(mask).ellipse((168, 15, 412, 205), 1)
-    segmenter = Segmenter.load()
+    segmenter = Segmenter.load("fusion-fast")
     segmenter.add_example(example, mask, name="cup and saucer")
     photo = (example[20:, :40:-1] * 0.8 + 20).astype(np.uint8)  # it reaches neither black nor white
     wanted = segmenter.predict(photo).labels > 0

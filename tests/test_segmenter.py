@@ -280,7 +280,7 @@ def test_marks_in_a_plain_area_grow_to_its_edges_and_whole_objects_do_not():
 
 @pytest.mark.usefixtures("real_data")
 def test_one_box_finds_the_other_coins():
-    coins, segmenter = data.coins(), Segmenter.load()
+    coins, segmenter = data.coins(), Segmenter.load("fusion-fast")
     segmenter.add_example(coins, box=(305, 15, 365, 74), name="coin")
     regions, count = ndimage.label(segmenter.predict(coins[:, ::-1]).labels)
     assert 22 <= count <= 24

@@ -130,10 +130,11 @@ class Fitting:
         return Fitted(fit, cells, unseen)
 
     def _first_blend(self, tested: Sequence[_Tested]) -> blend.Blend:
-        """Without the trained head if the examples show that it adds nothing. That spares it, and CLIP, each image."""
+        """Without the trained head if it needs an encoder of its own, and the examples show that it adds nothing."""
         evidence, labels = [own.maps for own in tested], [own.labels for own in tested]
         with_head = blend.fit_blend(evidence, labels, blend.FIRST_GAINS)
-        if not self.by_image or min(self.counts[label] for label in range(1, self.count)) < ENOUGH_TO_TELL:
+        can_tell = self.by_image and min(self.counts[label] for label in range(1, self.count)) >= ENOUGH_TO_TELL
+        if not can_tell or len(self.encoders.sides) == 1:
             return with_head
         without = blend.fit_blend(evidence, labels, blend.WITHOUT_HEAD)
 
