@@ -1,6 +1,5 @@
 """The trained head, asked about each class by itself."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,7 +19,7 @@ from fsscli.segmenter.logits import model_inputs
 
 ABSENT = -20.0  # the logit of a class that is not there
 FINE_SIDE = 1024
-# More supports find better matches in any image. The odds of presence are divided by their number to this power.
+# The odds of presence are divided by the number of supports, up to the second, to the power of the first.
 SHOTS_CAUTION, MOST_SHOTS = 0.8, 5
 VOTE_REACH = 1 / 80  # of a map's side: how far around a place the classes' claims to it are heard
 # Of ``Architecture.named_area``: some cells must pass the first for a name to be found, and the second seeds its mask.
@@ -42,6 +41,14 @@ class Question(NamedTuple):
 class Answer(NamedTuple):
     logits: Tensor  # [h, w]
     presence: float | None  # the chance that the image shows the class, if the head can tell
+    shots: int = 1  # the supports that show it
+
+    @property
+    def tempered(self) -> float | None:
+        """``presence``, allowing for the better matches that more supports find in any image."""
+        if self.presence is None:
+            return None
+        return self.presence / (self.presence + (1 - self.presence) * min(self.shots, MOST_SHOTS) ** SHOTS_CAUTION)
 
 
 # From a query and its shape in pixels to each class's answer.
@@ -62,7 +69,6 @@ class Head:
             return lambda query, shape: [None] * len(questions)
         classes = [self._shown(questions[row]) for row in asked]
         output_of = self.model.for_many_classes(classes) or partial(self._one_by_one, classes)
-        caution = [SHOTS_CAUTION * math.log(min(shots[row], MOST_SHOTS)) for row in asked]
 
         def ask(query: Features, shape: tuple[int, int] | None) -> list[Answer | None]:
             output = output_of({name: values[None] for name, values in query.items()})
@@ -71,8 +77,8 @@ class Head:
                 logits = self.model.resize(logits, tuple(min(side, FINE_SIDE) for side in shape or (self.side,) * 2))
             presence: list[float | None] = [None] * len(asked)
             if self.model.tests_absence() and output.presence is not None:
-                presence = (output.presence.float().cpu() - torch.tensor(caution)).sigmoid().tolist()
-            answers = dict(zip(asked, map(Answer, logits, presence), strict=True))
+                presence = output.presence.float().sigmoid().tolist()
+            answers = dict(zip(asked, map(Answer, logits, presence, filter(None, shots)), strict=True))
             return [answers.get(row) for row in range(len(questions))]
 
         return ask
@@ -118,7 +124,8 @@ class Head:
         for row, answer in enumerate(answers):
             if answer is None:
                 continue
-            presence = answer.presence if absence and answer.presence is not None else 1.0
+            told = answer.presence if doubting else answer.tempered
+            presence = told if absence and told is not None else 1.0
             if doubting or presence > self.least_presence:
                 logits[row] = answer.logits
                 claims[row] = F.logsigmoid(answer.logits) + np.log(max(presence, 1e-9))

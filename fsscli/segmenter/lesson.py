@@ -148,7 +148,7 @@ class Lesson:
         """The head's log-chances, with the share ``trust`` of the fit's, and each label's presence."""
         head = self.study.head
         answers = self.answers(self.study.query(codes), shape=photo.shape)
-        presence = {label: a.presence for label, a in enumerate(answers, 1) if a and a.presence is not None}
+        presence = {label: a.tempered for label, a in enumerate(answers, 1) if a and a.tempered is not None}
         logs = head.log_chances(answers, absence)
         assert logs is not None
         if trust > 0:
