@@ -9,7 +9,8 @@ import sys
 import threading
 import weakref
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -109,6 +110,22 @@ class OnGpu(torch.Tensor):
                 leaf.grad = gradient if gradient.stride() == leaf.stride() else torch.empty_like(leaf).copy_(gradient)
 
 
+class Graph:
+    """Like a CUDA graph, it repeats its operators on the very memory that they had, and no Python between them."""
+
+    def __init__(self):
+        self.steps = []
+
+    def pool(self):
+        return None
+
+    @torch.no_grad()
+    def replay(self):
+        for compute, args, kwargs, results in self.steps:
+            for place, values in zip(tensors_in(results), tensors_in(compute(args, kwargs)), strict=True):
+                place.copy_(values)
+
+
 class Gpu:
     """Two devices that share one memory. With ``shapes_only``, nothing is computed and the host reads zeros."""
 
@@ -170,6 +187,16 @@ class Gpu:
         if "device" in kwargs:
             plain_kwargs["device"] = torch.device("meta" if self.shapes_only else "cpu")
         results = self._computed(operator, name, plain_args, plain_kwargs)
+        if (
+            self._graph
+            and not operator.is_view
+            and name not in NO_KERNEL
+            and torch.Tag.inplace_view not in operator.tags
+        ):
+            if any(x.ndim and not isinstance(x, OnGpu) for x in given):
+                raise RuntimeError("A graph would not see later changes to the host's tensor")
+            step = mapped(torch.Tensor.detach, (plain_args, plain_kwargs, results))
+            self._graph.steps.append((partial(self._computed, operator, name), *step))
         if torch.Tag.inplace_view in operator.tags:  # the wrapper's own shape changes too
             flags = SimpleNamespace(in_kernel_invocation=False)
             with torch._C._DisableTorchDispatch(), in_kernel_invocation_manager(flags):
@@ -207,6 +234,19 @@ class Gpu:
             return mapped(lambda x: x.to(args[0].dtype), results)
         return operator(*args, **kwargs)
 
+    @property
+    def _graph(self):
+        """The one that this thread is capturing."""
+        return getattr(self._thread, "graph", None)
+
+    @contextmanager
+    def capturing(self, graph, pool, stream, capture_error_mode):
+        self._thread.graph = graph
+        try:
+            yield
+        finally:
+            self._thread.graph = None
+
     # Transfers
 
     def pin(self, tensor):
@@ -233,6 +273,8 @@ class Gpu:
         return host
 
     def wait(self):
+        if self._graph:
+            raise RuntimeError("operation not permitted when stream is capturing")
         with self._lock, torch.inference_mode():
             self.waits[caller()] += 1
             while self._downloads:
@@ -301,6 +343,10 @@ class Gpu:
             "memory_reserved": asking(lambda: self.used),
             "max_memory_allocated": asking(lambda: self.peak),
             "current_stream": asking(lambda: SimpleNamespace(record_event=lambda: event)),
+            "Stream": asking(lambda: SimpleNamespace(wait_stream=lambda other: None)),
+            "stream": nullcontext,
+            "CUDAGraph": Graph,
+            "graph": self.capturing,
             "is_current_stream_capturing": lambda: False,
             "default_generators": (torch.default_generator,) * 2,
             "manual_seed_all": lambda seed: None,
@@ -358,7 +404,6 @@ def simulated(**properties):
         patch.setattr(torch.__future__, "_overwrite_module_params_on_conversion", True)
         patch.setattr(torch.Tensor, "pin_memory", lambda tensor: gpu.pin(tensor))
         patch.setattr(F, "scaled_dot_product_attention", attention)
-        patch.setattr("fsscli.devices.Gpu.replays_graphs", False)
         patch.setattr(threading.Thread, "run", run_with_gpu)
         for types in (optimised_types, clipped_types):
             types.append(OnGpu)

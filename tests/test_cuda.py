@@ -126,7 +126,7 @@ def test_training_never_waits_within_a_step_and_resumes(session, monkeypatch, ar
     paper = recipes.load("pascal", arch)
     changes = {"features": paper.features, "train__optimizer": paper.train.optimizer, "train__precision": "auto"}
     changes |= {"train__max_episodes": 6, "train__batch_size": 2, "train__lr": 1e-3, "runtime__workers": 2}
-    changes["runtime__graphs"] = True
+    changes["runtime__graphs"] = IS_REAL
     step = Optimiser.step
 
     def watched(*arguments):
@@ -154,16 +154,15 @@ def test_training_never_waits_within_a_step_and_resumes(session, monkeypatch, ar
     assert losses(resumed.run) == pytest.approx(expected, rel=0.01 if IS_REAL else 0)
 
 
-@pytest.mark.skipif(not IS_REAL, reason="the simulated GPU has no CUDA graphs")
-@pytest.mark.parametrize("micro_batch", [1, 4])
 @each_architecture
-def test_replayed_graphs_train_as_plain_steps_do(session, arch, micro_batch):
+def test_replayed_graphs_train_as_plain_steps_do(session, arch):
     def trained_with(graphs):
-        changes = {"train__max_episodes": 48, "train__batch_size": 4, "train__precision": "float32", "train__lr": 1e-3}
-        changes |= {"runtime__graphs": graphs, "runtime__micro_batch": micro_batch, "runtime__workers": 2}
+        changes = {"train__max_episodes": 20, "train__batch_size": 4, "train__precision": "float32", "train__lr": 1e-3}
+        changes |= {"runtime__graphs": graphs, "runtime__micro_batch": 3, "runtime__workers": 2}
         return losses(training(on_gpu(session, f"graphs-{graphs}"), arch, **changes).train().run)
 
-    assert trained_with(True) == pytest.approx(trained_with(False), rel=2e-3)
+    with a_gpu():
+        assert trained_with(True) == pytest.approx(trained_with(False), rel=2e-3 if IS_REAL else 1e-5)
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd", "muon"])
