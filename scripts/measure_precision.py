@@ -71,7 +71,7 @@ scores = defaultdict(list)
 for fold in range(4):
     for way in WAYS:
         segmenter, other = (load(fold, precision) for precision in way)
-        segmenter._usual_codes = other._usual_codes  # which only queries go through
+        segmenter.encode = other.encode  # which only queries go through
         for label in LABELS[5 * fold : 5 * fold + 5]:
             name, counts, shown = dataset.name_of(label), [], None
             for example, query in permutations(pools[label], 2):

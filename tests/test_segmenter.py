@@ -124,21 +124,10 @@ def test_examples_and_classes_change_without_encoding_anything_again(teach, enco
     assert len(encoded) == count
 
 
-@pytest.mark.parametrize(("worth", "encoders_used"), [(-1, 2), (1, 1)])
-def test_a_head_that_adds_nothing_is_spared_with_its_encoder(teach, encoded, monkeypatch, worth, encoders_used):
-    monkeypatch.setattr(fitting, "HEAD_WORTH", worth)
-    monkeypatch.setattr(fitting, "level_to_try", lambda *_: 1)
-    teach().save("taught.fss")
-    segmenter, (image, truth) = Segmenter.load("taught.fss"), scene(10, labels=(1,))
-    segmenter.prepare()
-    encoded.clear()
-    found = segmenter.predict(image)
-    assert len(encoded) == encoders_used
-    assert iou(found.labels == 1, truth == 1) > 0.8
-    assert found.presence["red"] > 0.5
-    assert found.presence["red"] > found.presence["blue"]
-    segmenter.predict(data.astronaut())  # of another kind, so the head decides
-    assert len(encoded) == encoders_used + 2
+def test_where_the_fit_decides_presence_agrees_with_the_mask(teach):
+    found = teach().predict(scene(10, labels=(1,))[0])
+    assert {name: found.mask(name).any() for name in found.classes} == {"red": True, "blue": False}
+    assert found.presence["red"] > 0.5 > found.presence["blue"]
 
 
 def test_another_thread_predicts_with_the_earlier_fit_while_it_learns(teach, monkeypatch):

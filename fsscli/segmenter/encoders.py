@@ -1,7 +1,7 @@
 """A model's frozen encoders, behind the user's cache. Each is loaded once, when an image first needs it."""
 
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -49,14 +49,9 @@ class Encoders:
         self.sides = {name: item.settings.size for name, item in self._backbones.items()}
         self._texts: tuple[str, Tensor] | None = None
 
-    def codes(self, photos: Sequence[Photo], only: Collection[str] | None = None) -> list[Codes]:
-        names = self._names if only is None else only
-        by_encoder = {name: self._packed(name, [photo.squares[name] for photo in photos]) for name in names}
+    def codes(self, photos: Sequence[Photo]) -> list[Codes]:
+        by_encoder = {name: self._packed(name, [photo.squares[name] for photo in photos]) for name in self._names}
         return [{name: packed[row] for name, packed in by_encoder.items()} for row in range(len(photos))]
-
-    def completed(self, photo: Photo, codes: Codes) -> Codes:
-        """With those of the encoders that were left out."""
-        return codes | self.codes([photo], [name for name in self._names if name not in codes])[0]
 
     def load(self) -> None:
         for name in self._names:

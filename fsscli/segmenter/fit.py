@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -70,11 +69,7 @@ class Fit:
     detailed: tuple[int, ...]  # the labels that ``net`` knows, in its order, with 0 first
     net_weights: tuple[float, ...]  # its share in each of them, beside the coarse chances
 
-    @cached_property
-    def uses_head(self) -> bool:
-        return bool(self.first.gains[-1].any())
-
-    def coarse(self, ridge_maps: Tensor, head: Tensor | None, cells: Tensor, pixels: Tensor) -> Tensor:
+    def coarse(self, ridge_maps: Tensor, head: Tensor, cells: Tensor, pixels: Tensor) -> Tensor:
         logits = self.first.logits(first_evidence(ridge_maps, head))
         return self.second.logits(second_evidence(logits, cells, pixels)).log_softmax(0)
 
@@ -88,8 +83,8 @@ class Fit:
             coarse, self.detailed, mixed(given, logs, _beside(logs, self.net_weights).float()[:, None, None])
         )
 
-    def log_chances(self, encoders: Encoders, photo: Photo, codes: Codes, head: Tensor | None) -> Tensor:
-        """[L, H, W], given the trained head's if it ``uses_head``."""
+    def log_chances(self, encoders: Encoders, photo: Photo, codes: Codes, head: Tensor) -> Tensor:
+        """[L, H, W], given the trained head's."""
         cells = self.lens.cells(encoders, photo, codes)
         pixels = detail_pixels(photo, cells)
         return self.fine(self.coarse(self.ridge.maps(cells), head, cells, pixels), cells, pixels)

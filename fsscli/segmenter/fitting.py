@@ -19,7 +19,6 @@ from fsscli.progress import Reporter
 from fsscli.segmenter.encoders import Encoders
 from fsscli.segmenter.examples import Remembered
 from fsscli.segmenter.fit import Fit, Lens, detail_pixels
-from fsscli.segmenter.forecast import pooled_iou
 from fsscli.segmenter.photos import Photo
 from fsscli.segmenter.study import Studied
 from fsscli.segmenter.tiles import held_by_cells, level_to_try, tiled_tokens
@@ -29,7 +28,6 @@ from fsscli.training.detail import Sample, steps_for, train_detail
 
 MOST_FITTED, MOST_TESTED = 64, 20  # images that the ridge learns from, and those of them that are left out in turn
 ENOUGH_FOR_NET = 3  # examples of a class
-ENOUGH_TO_TELL, HEAD_WORTH = 3, 0.015  # examples of every class, and the IoU that the head must add on them
 THIN, THICK = 0.4, 0.7  # by ``held_by_cells``
 THICK_WEIGHT = 0.55  # the net's, beside the coarse chances; thin things rest on it alone
 PATCHES = 4  # along a side of an image whose parts are left out, for want of other images
@@ -112,7 +110,7 @@ class Fitting:
             for own, ridged in zip(seen, maps, strict=True)
             if own.head is not None
         ]
-        first = self._first_blend(tested)
+        first = blend.fit_blend([own.maps for own in tested], [own.labels for own in tested], blend.FIRST_GAINS)
         for own in tested:
             own.maps = blend.second_evidence(first.logits(own.maps), own.seen.cells.float(), own.pixels)
         second = blend.fit_blend([own.maps for own in tested], [own.labels for own in tested], blend.SECOND_GAINS)
@@ -128,21 +126,6 @@ class Fitting:
                     resized(logs, fine.shape[1:]).max(0).indices.byte() for logs in (own.maps, fine)
                 ]
         return Fitted(fit, cells, unseen)
-
-    def _first_blend(self, tested: Sequence[_Tested]) -> blend.Blend:
-        """Without the trained head if it needs an encoder of its own, and the examples show that it adds nothing."""
-        evidence, labels = [own.maps for own in tested], [own.labels for own in tested]
-        with_head = blend.fit_blend(evidence, labels, blend.FIRST_GAINS)
-        can_tell = self.by_image and min(self.counts[label] for label in range(1, self.count)) >= ENOUGH_TO_TELL
-        if not can_tell or len(self.encoders.sides) == 1:
-            return with_head
-        without = blend.fit_blend(evidence, labels, blend.WITHOUT_HEAD)
-
-        def score(weighed: blend.Blend) -> float:
-            pairs = ((weighed.logits(own.maps).max(0).indices, own.labels, self.learnt) for own in tested)
-            return float(pooled_iou(pairs, self.count)[self.learnt].mean())
-
-        return with_head if score(with_head) > score(without) + HEAD_WORTH else without
 
     def _net_classes(self) -> tuple[tuple[int, ...], tuple[float, ...]]:
         """The labels that the net learns, and its weight for each of them."""

@@ -118,23 +118,12 @@ class Lesson:
             [Question(list(supports.values()), self.texts.get(label)) for label, supports in self._supports.items()]
         )
 
-    def usual_encoders(self, reporter: Reporter) -> list[str] | None:
-        """Those that an image like the examples needs. None stands for all."""
-        return ["dino"] if self.expects_to_fit and self._needs_no_head(reporter) else None
-
-    def _needs_no_head(self, reporter: Reporter) -> bool:
-        return self.shown == len(self.categories) and not self.fitted(reporter).fit.uses_head
-
     def judge(self, photo: Photo, codes: Codes, absence: bool, reporter: Reporter) -> Judgement:
-        """``codes`` are those of the ``usual_encoders``, or of all."""
         encoders, trust, strangeness = self.study.encoders, 0.0, 0.0
         if self._likeness is not None:
             distance = self._likeness.distance(encoders.tokens(codes["dino"]))
             trust, strangeness = self._likeness.trust(distance), self._likeness.strangeness(distance)
-        if trust == 1 and self._needs_no_head(reporter):
-            logs, presence = self.fitted(reporter).fit.log_chances(encoders, photo, codes, None), dict[int, float]()
-        else:
-            logs, presence = self._with_head(photo, encoders.completed(photo, codes), absence, trust, reporter)
+        logs, presence = self._blended(photo, codes, absence, trust, reporter)
         if trust > 0 and strangeness > 0 and absence:  # it is of the examples' kind, but was taken another way
             doubt = (SUREST + 1) * strangeness * trust
             logs = torch.cat([logs[:1].clamp_min(-SUREST), logs[1:] - doubt]).log_softmax(0)
@@ -142,7 +131,7 @@ class Lesson:
             presence |= dict(enumerate(logs[1 : 1 + self.shown].amax((1, 2)).exp().tolist(), 1))
         return Judgement(logs, presence, trust, strangeness)
 
-    def _with_head(
+    def _blended(
         self, photo: Photo, codes: Codes, absence: bool, trust: float, reporter: Reporter
     ) -> tuple[Tensor, dict[int, float]]:
         """The head's log-chances, with the share ``trust`` of the fit's, and each label's presence."""
@@ -153,6 +142,7 @@ class Lesson:
         assert logs is not None
         if trust > 0:
             doubted = head.log_chances(answers[: self.shown], absence, doubting=True)
+            assert doubted is not None
             fitted = self.fitted(reporter).fit.log_chances(self.study.encoders, photo, codes, doubted)
             if self.shown < len(self.categories):
                 fitted = refined(logs, range(1 + self.shown), fitted)

@@ -338,9 +338,6 @@ class Segmenter:
         """The slow step, which no example affects. Its results go into the user's cache."""
         return self._learning.encoders.codes(photos)
 
-    def _usual_codes(self, lesson: Lesson, photos: Sequence[Photo]) -> list[Codes]:
-        return self._learning.encoders.codes(photos, lesson.usual_encoders(self.reporter))
-
     def load_encoders(self) -> None:
         """Download and load them now, instead of for the first image that is not in the cache."""
         self._learning.encoders.load()
@@ -355,7 +352,7 @@ class Segmenter:
     def chances(self, photo: Photo, absence: bool = True) -> Tensor:
         """[1 + classes, h, w] on a grid that spans the image, with the background first."""
         lesson = self._current()
-        chances = lesson.judge(photo, self._usual_codes(lesson, [photo])[0], absence, self.reporter).logs.exp()
+        chances = lesson.judge(photo, self.encode([photo])[0], absence, self.reporter).logs.exp()
         numbers = torch.from_numpy(self._numbers(lesson)[: len(chances)]).long().to(self.device)
         return chances.new_zeros(1 + len(self.classes), *chances.shape[1:]).index_add_(0, numbers, chances)
 
@@ -364,7 +361,7 @@ class Segmenter:
     def predict_photos(self, photos: Sequence[Photo], absence: bool = True) -> list[Prediction]:
         lesson, found = self._current(), []
         numbers = self._numbers(lesson)
-        for photo, codes in zip(photos, self._usual_codes(lesson, photos), strict=True):
+        for photo, codes in zip(photos, self.encode(photos), strict=True):
             logs, presence, trust, strangeness = lesson.judge(photo, codes, absence, self.reporter)
             labels = decide(logs, photo.shape, lesson.specks)
             if trust < 0.5 and self._learning.fits:

@@ -14,7 +14,6 @@ from fsscli.models.ops import solve_positive
 
 # What each map weighs before any example has spoken.
 FIRST_GAINS = (2.0, 3.0, 0.4)
-WITHOUT_HEAD = (*FIRST_GAINS[:-1], 0.0)  # a gain of 0 stays 0
 SECOND_GAINS = (0.7, 0.6, 1.0)
 CAUTION = 0.01  # the penalty for leaving them
 SAMPLES, STEPS, RATE = 12_000, 40, 0.25
@@ -32,11 +31,9 @@ class Blend(NamedTuple):
         return (self.gains[..., None, None] * evidence).sum(0) + self.biases[:, None, None]
 
 
-def first_evidence(ridge: Tensor, head: Tensor | None) -> Tensor:
+def first_evidence(ridge: Tensor, head: Tensor) -> Tensor:
     """The ridge's maps, sharp and smooth, and the trained head's log-chances against the background."""
-    against = torch.zeros_like(ridge)
-    if head is not None:
-        against = resized((head - head[:1]).clamp(-HEAD_LIMIT, HEAD_LIMIT), ridge.shape[1:])
+    against = resized((head - head[:1]).clamp(-HEAD_LIMIT, HEAD_LIMIT), ridge.shape[1:])
     return torch.stack([ridge, blurred(ridge, SUBCELLS / 2), against])
 
 
