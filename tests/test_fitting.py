@@ -176,8 +176,9 @@ def test_presence_is_doubted_more_with_more_examples_up_to_five():
     shown, negative = (Support({"tokens": torch.zeros(1)}, np.full((4, 4), value, np.uint8)) for value in (1, 0))
     questions = [Question([shown] * count + [negative], None) for count in (1, 0, 3, 9)]
     answers = Head(model, 4, 0.5).asker(questions)({}, None)
-    odds = [answer and answer.tempered / (1 - answer.tempered) for answer in answers]
-    assert odds == pytest.approx([6, None, 6 / 3**0.8, 6 / 5**0.8], rel=1e-4)
+    assert answers.pop(1) is None
+    odds = [answer.tempered / (1 - answer.tempered) for answer in answers]
+    assert odds == pytest.approx([6, 6 / 3**0.8, 6 / 5**0.8], rel=1e-4)
 
 
 def test_small_things_stay_where_the_examples_are_small():

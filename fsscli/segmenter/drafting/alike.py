@@ -48,7 +48,7 @@ class Looks:
     def scores(self, marked: Mask, refused: Mask) -> Field:
         """A ridge regression of ``marked`` against all else: about 1 on what is alike, and below 0 on the rest."""
         shares = resized(marked.astype(np.float32), (SIDE, SIDE))
-        inside = shares >= min(0.5, shares.max())
+        inside = shares >= min(0.5, float(shares.max()))
         near = ndimage.binary_dilation(inside, iterations=NEAR)
         against = (near & ~ndimage.binary_dilation(inside)) | (resized(refused.astype(np.float32), inside.shape) > 0.5)
         rows = np.pad(self._features, ((0, 0), (0, 1)), constant_values=10)  # large, so that the ridge spares it

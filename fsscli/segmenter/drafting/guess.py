@@ -65,7 +65,7 @@ class Judge:
         """Users point at the middle of the worst fault. If an option is right, how nearly did this hint do so? 0..1."""
         wrong = np.maximum(np.minimum(depth, -cue.depths), np.minimum(-depth, cue.depths))
         wrong = np.minimum(wrong, self.border)
-        return (max(0, wrong[cue.depth_cells].max()) + 0.75) / (max(0, wrong.max()) + 0.75)
+        return (wrong[cue.depth_cells].max(initial=0) + 0.75) / (wrong.max(initial=0) + 0.75)
 
     def traits(self, option: Option) -> dict[str, float]:
         whole = option.logits > 0
@@ -79,7 +79,7 @@ class Judge:
             "central": self.centrality(self.cue, depth),
             "were central": sum(self.centrality(cue, depth) for cue in self.earlier[-RECALLED:]),
             "contradicts": sum((whole[cue.cells] != cue.inside).mean() for cue in [*self.earlier, self.cue]),
-            "against": np.count_nonzero(changed & (mask != self.cue.inside)) / max(1, (mask | self.before).sum()),
+            "against": np.count_nonzero(changed & (mask != self.cue.inside)) / max(1, int((mask | self.before).sum())),
             "pieces": math.log(max(1, (sizes > 0.05 * sizes.max(initial=0)).sum())),
         }
         if not self.before.any():  # a first click means a whole object sooner than its part
@@ -89,7 +89,9 @@ class Judge:
         if self.predicted is not None and self.chances is not None:
             both = self.chances[mask].sum()
             found["agrees"] = both / (self.chances.sum() + area - both + 1e-6)
-            found["plausible"] = np.where(mask, self.predicted, -self.predicted)[changed].sum() / max(1, changed.sum())
+            found["plausible"] = np.where(mask, self.predicted, -self.predicted)[changed].sum() / max(
+                1, int(changed.sum())
+            )
         return found
 
     def odds(self, option: Option) -> float:

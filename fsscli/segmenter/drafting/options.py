@@ -186,7 +186,7 @@ class Options:
         """The logits are shifted where the image looks as it does under the hint, or everywhere."""
         predicted = self.evidence.predicted
         likeness = self.evidence.looks.likeness(self.cue.places, self.before.shape).clip(0) ** 2
-        likeness /= max(1e-6, np.median(likeness[self.cue.cells]))
+        likeness /= max(1e-6, float(np.median(likeness[self.cue.cells])))
         soft = ndimage.gaussian_filter(self.logits.clip(-4, 4), 1) if predicted is None else predicted
         lack = max(0.0, float(np.median(-self.sign * soft[self.cue.cells])))
         proposal = (soft + self.sign * (2 * lack + 0.7) * likeness).clip(-SURE, SURE)

@@ -30,7 +30,7 @@ def _pull(model: ClickModel, embedding: Embedding, piece: Mask) -> Field:
     ]
     masks = model.masks(embedding, points, None, piece.shape)[0].clip(-SURE, SURE)
     fits = np.array([overlap(mask > 0, piece) for mask in masks])
-    near = (depth > -max(3, depth.max() / 2)) & (fits.max() > 0.5)
+    near = (depth > -max(3, float(depth.max()) / 2)) & (fits.max() > 0.5)
     return np.where(near, PULL * masks[fits > fits.max() - 0.1].mean(0), 0)
 
 
