@@ -65,7 +65,7 @@ class Judge:
         """Users point at the middle of the worst fault. If an option is right, how nearly did this hint do so? 0..1."""
         wrong = np.maximum(np.minimum(depth, -cue.depths), np.minimum(-depth, cue.depths))
         wrong = np.minimum(wrong, self.border)
-        return (wrong[cue.depth_cells].max(initial=0) + 0.75) / (wrong.max(initial=0) + 0.75)
+        return float((wrong[cue.depth_cells].max(initial=0) + 0.75) / (wrong.max(initial=0) + 0.75))
 
     def traits(self, option: Option) -> dict[str, float]:
         whole = option.logits > 0
