@@ -1,7 +1,7 @@
 """What the encoders' precision does to the held-out heads: python scripts/measure_precision.py VOC
 
 It takes the few val images that give every class four. Each is in turn the one example for the others of its class, so
-all precisions score the same episodes. bfloat16 runs its own code, but its products are done in float32 and then
+all precisions score the same episodes. bfloat16 runs a GPU's code, but its products are done in float32 and then
 rounded: that is what a GPU does, and a processor without bfloat16 would otherwise take hours.
 """
 
@@ -10,6 +10,7 @@ import sys
 from collections import defaultdict
 from itertools import permutations
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -18,7 +19,7 @@ from torch.overrides import TorchFunctionMode
 
 from fsscli import Segmenter
 from fsscli.cli.options import WORKDIR, open_session
-from fsscli.devices import keep_freed_memory
+from fsscli.devices import Processor, keep_freed_memory
 from fsscli.experiments.evaluate import count_pixels
 from fsscli.metrics import iou
 
@@ -35,8 +36,8 @@ class WideProducts(TorchFunctionMode):
             return (weights.float() @ v).bfloat16()
         if function is F.linear and args[0].dtype == torch.bfloat16:
             return F.linear(*(x.float() for x in args)).bfloat16()
-        if function is torch.mm and args[0].dtype == torch.bfloat16:
-            return kwargs["out"].copy_(args[0].float() @ args[1].float())
+        if function.__name__ in ("matmul", "__matmul__") and args[0].dtype == torch.float16:
+            return (args[0].float() @ args[1].float()).half()
         return function(*args, **(kwargs or {}))
 
 
@@ -63,7 +64,7 @@ pools = pools_of(dataset)
 images = sorted(set().union(*pools.values()))
 for precision in PRECISIONS:  # into the cache
     segmenter = load(0, precision)
-    with WideProducts():
+    with WideProducts(), patch.object(Processor, "prefers_loops", precision != "bfloat16"):
         for image in images:
             segmenter.encode([segmenter.read(dataset.image_path(image))])
 

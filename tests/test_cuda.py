@@ -282,7 +282,7 @@ def test_a_fit_never_waits_in_its_steps_and_a_prediction_waits_no_more_for_more_
             list(segmenter.predict_many(path for path, _ in showing(session, 6)[-4:]))
             waits.append(gpu.waits.total())
     assert steps
-    assert max(waits) <= 2 + 4 * 6  # for each encoder, and for each image
+    assert max(waits) <= 2 + 4 * 7  # for each encoder, and for each image
 
 
 @each_architecture

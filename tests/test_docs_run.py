@@ -43,9 +43,8 @@ def at_home(clean_environment, monkeypatch, home, voc_template, fusion_run):
     monkeypatch.chdir(home)
     monkeypatch.setenv("FSS_CLICK_WEIGHTS", "random")
     monkeypatch.setenv("FSS_DATA", str(voc_template))
-    monkeypatch.setattr(
-        runs, "shipped_runs", lambda: dict.fromkeys(["fusion-general", "fusion-pascal"], fusion_run.folder)
-    )
+    shipped = dict.fromkeys(runs.shipped_runs(), fusion_run.folder)
+    monkeypatch.setattr(runs, "shipped_runs", lambda: shipped)
 
 
 @pytest.mark.parametrize("line", [line for line in LINES if not any(words in line for words in TOO_LARGE)])

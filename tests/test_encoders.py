@@ -170,7 +170,7 @@ def test_logits_of_bfloat16_are_not_rounded(monkeypatch, loops):
     q, k, v = (torch.randn(3, 2, 3, 20, 8) + 3).bfloat16()  # logits near 72, where bfloat16 has steps of a half
     total, (mixed, shares) = torch.zeros(2, 20, 20), literal_attention(q, k, v)
     assert_close(attention.attend_and_record(q, k, v, total).float(), mixed, atol=0.05, rtol=0)
-    assert_close(total, shares, atol=1e-4, rtol=0)
+    assert_close(total, shares, atol=1e-4, rtol=0 if loops else 0.01)  # without loops, in float16
 
 
 @needs_int8

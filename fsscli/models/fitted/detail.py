@@ -25,19 +25,32 @@ def _enlarged(maps: Tensor, factor: int) -> Tensor:
     return F.interpolate(maps.contiguous(memory_format=torch.channels_last), scale_factor=factor, mode="bilinear")
 
 
+class _Zeroed(nn.Module):
+    """A layer that starts at zero, and so leaves the host program's random numbers alone."""
+
+    def reset_parameters(self) -> None:
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
+
+
+class _Linear(_Zeroed, nn.Linear):
+    pass
+
+
+class _Conv(_Zeroed, nn.Conv2d):
+    pass
+
+
 class DetailNet(nn.Module):
     """Untrained, it only enlarges the logits that it is given."""
 
     def __init__(self, labels: int, token_width: int) -> None:
         super().__init__()
-        with torch.device("meta"):  # so that the host program's random numbers are left alone
-            self.tokens, self.hints = nn.Linear(token_width, COARSE), nn.Conv2d(2 * labels, COARSE, 1)
-            self.stem, self.fine = nn.Conv2d(6, FINE, 4, 2, 1), nn.Conv2d(FINE, FINE, 3, padding=1)
-            self.down, self.coarse = nn.Conv2d(FINE, COARSE, 4, 2, 1), nn.Conv2d(COARSE, COARSE, 3, padding=1)
-            self.up, self.mix = nn.Conv2d(COARSE, FINE, 1), nn.Conv2d(FINE, FINE, 3, padding=1)
-            self.coarse_out, self.fine_out = nn.Conv2d(COARSE, labels, 1), nn.Conv2d(FINE, 4 * labels, 1)
-        # Not to_empty, which imports sympy and so adds half a second to a command.
-        self.load_state_dict({name: torch.zeros(x.shape) for name, x in self.named_parameters()}, assign=True)
+        self.tokens, self.hints = _Linear(token_width, COARSE), _Conv(2 * labels, COARSE, 1)
+        self.stem, self.fine = _Conv(6, FINE, 4, 2, 1), _Conv(FINE, FINE, 3, padding=1)
+        self.down, self.coarse = _Conv(FINE, COARSE, 4, 2, 1), _Conv(COARSE, COARSE, 3, padding=1)
+        self.up, self.mix = _Conv(COARSE, FINE, 1), _Conv(FINE, FINE, 3, padding=1)
+        self.coarse_out, self.fine_out = _Conv(COARSE, labels, 1), _Conv(FINE, 4 * labels, 1)
         random = torch.Generator().manual_seed(0)
         for weight in (*self.filters(), self.hints.weight):
             nn.init.kaiming_normal_(weight, nonlinearity="linear", generator=random)

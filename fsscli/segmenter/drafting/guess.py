@@ -89,9 +89,8 @@ class Judge:
         if self.predicted is not None and self.chances is not None:
             both = self.chances[mask].sum()
             found["agrees"] = both / (self.chances.sum() + area - both + 1e-6)
-            found["plausible"] = np.where(mask, self.predicted, -self.predicted)[changed].sum() / max(
-                1, int(changed.sum())
-            )
+            support = np.where(mask, self.predicted, -self.predicted)[changed]
+            found["plausible"] = float(support.sum()) / max(1, support.size)
         return found
 
     def odds(self, option: Option) -> float:
