@@ -121,9 +121,9 @@ class TestWithVoc:
     @pytest.mark.parametrize("name", sorted(path.stem for path in (shipped("recipes") / "grids").iterdir()))
     def test_every_named_grid_runs(self, fss, name):
         grid = load_grid(name)
-        found = fss(
-            "ablate", "--grid", name, "--set", "train.max_episodes=4", "--seeds", 1, "--episodes", 30, "--json"
-        ).json
+        short = ["--set", "train.max_episodes=4", "--seeds", 1, "--episodes", 30]
+        short += [] if grid.classes else ["--fold", grid.folds[0]]
+        found = fss("ablate", "--grid", name, *short, "--json").json
         assert [cell["name"] for cell in found["cells"]] == [cell.name for cell in grid.cells]
         assert [row["interval"] is None for row in found["rows"]].count(True) == max(1, len(grid.classes))
         assert all(row["paper"] for row in found["rows"]) == ("table" in name)
@@ -270,5 +270,6 @@ def test_real_clip_finds_real_objects(fss, real_data, monkeypatch):
     """A few images of each class, at CLIP's own size. Marking every pixel scores about 20."""
     monkeypatch.setattr("fsscli.experiments.evaluate.BASE_EPISODES", 8)
     flags = ["--set", "clip.size=224", "--recipe", "quick", "--data", real_data / "VOCdevkit"]
-    flags += ["--fold", 1, "--seeds", 1, "--episodes", 20]
+    flags += ["--fold", 1, "--seeds", 1, "--episodes", 20, "--set", "prompts=few.yaml"]
+    Path("few.yaml").write_text('{templates: ["a photo of {}."], fallback: ["a {}"], classes: {cat: [a cat]}}')
     assert fss("evaluate", "--prior", "acc", *flags, "--json", tiny=False).json["miou"] > 45
