@@ -54,9 +54,26 @@ class Scores:
                 scores[name] = float(iou((self.counts * drawn[..., None]).sum(1))[drawn.any(1)].mean())
         return scores
 
+    @cached_property
+    def _distinct_labels(self) -> NDArray[np.int64]:
+        """The class of each distinct episode."""
+        rows = np.dstack([self.labels, self.queries, self.supports])
+        return np.unique(rows.reshape(self.labels.size, -1), axis=0)[:, 0]
+
+    @property
+    def is_exhausted(self) -> bool:
+        """Whether there are so few episodes to draw that each seed repeats them all."""
+        return 2 * len(self._distinct_labels) <= self.labels.shape[1]
+
     @property
     def episodes_per_class(self) -> dict[str, int]:
-        return {name: int((self.labels == label).sum()) for label, name in self.classes.items()}
+        """Those drawn, or if they are exhausted, the distinct ones."""
+        labels = self._distinct_labels if self.is_exhausted else self.labels
+        return {name: int((labels == label).sum()) for label, name in self.classes.items()}
+
+    @property
+    def episodes(self) -> int:
+        return sum(self.episodes_per_class.values())
 
     def resampled(self, only: str | None = None) -> NDArray[np.float64]:
         """The mIoU, or one class's IoU, under bootstrap draws of each class's query images.

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from conftest import TINY
 from PIL import Image
 
 from fsscli.config.grid import load_grid
@@ -17,6 +18,8 @@ from fsscli.config.yamlfile import shipped
 from fsscli.data.dataset import BENCHMARKS, Benchmark
 from fsscli.devices import hardware
 from fsscli.experiments import bench
+from fsscli.experiments.ablate import Ablation
+from fsscli.experiments.session import Session
 from fsscli.store.recent import RecentFeatures
 
 pytestmark = pytest.mark.usefixtures("quick_fits")
@@ -119,15 +122,31 @@ class TestWithVoc:
         assert "needs a run trained with it" in fss("ablate", "--vary", "train.lr=0.1,0.2", "--reuse", run).error
 
     @pytest.mark.parametrize("name", sorted(path.stem for path in (shipped("recipes") / "grids").iterdir()))
-    def test_every_named_grid_runs(self, fss, name):
+    def test_each_cell_of_a_named_grid_is_a_training_of_its_own(self, voc_template, name):
+        grid, session = load_grid(name), Session(Path("fss-work"), voc_template, "cpu")
+        session.reader.kind = grid.benchmark or "pascal"
+        runs = {jobs[0].training.run for jobs in Ablation(session, grid, TINY).jobs}
+        assert len(runs) == (1 if name == "mtgnet-table6" else len(grid.cells))
+        assert bool(grid.published or all(cell.paper for cell in grid.cells)) == ("table" in name)
+
+    @pytest.mark.parametrize(
+        "name", ["mtgnet-table3", "mtgnet-table5", "mtgnet-table6", "mfgnet-table5", "fusion-parts"]
+    )
+    def test_a_named_grid_runs(self, fss, name):
         grid = load_grid(name)
-        short = ["--set", "train.max_episodes=4", "--seeds", 1, "--episodes", 30]
-        short += [] if grid.classes else ["--fold", grid.folds[0]]
+        short = ["--set", "train.max_episodes=4", "--seeds", 1, "--episodes", 30 if grid.classes else 6]
         found = fss("ablate", "--grid", name, *short, "--json").json
         assert [cell["name"] for cell in found["cells"]] == [cell.name for cell in grid.cells]
         assert [row["interval"] is None for row in found["rows"]].count(True) == max(1, len(grid.classes))
         assert all(row["paper"] for row in found["rows"]) == ("table" in name)
-        assert len({cell["runs"][0] for cell in found["cells"]}) == (1 if name == "mtgnet-table6" else len(grid.cells))
+
+    def test_a_main_table_has_the_published_rows_beside_ours(self, fss):
+        found = fss("ablate", "--grid", "mtgnet-table1", "--fold", "0,2", "--json").json
+        rows = {row[0]: row[1:4] for row in csv.reader(Path(found["files"][1]).read_text().splitlines())}
+        assert rows["cell"] == ["fold 0", "fold 2", "mIoU"]
+        assert float(rows["5-shot"][2]) == pytest.approx(found["cells"][1]["miou"], abs=1e-3)
+        assert rows["published: MTGNet, CLIP ViT-B/16, 1-shot"] == ["77.7", "76.0", "76.85"]
+        assert "are for COCO-20i" in fss("ablate", "--grid", "mtgnet-table2").error
 
     @pytest.mark.parametrize(
         ("line", "words"),

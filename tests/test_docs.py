@@ -14,7 +14,8 @@ from fsscli.config.settings import Recipe
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
-LINES = sorted({line for page in PAGES.values() for line in re.findall(r"^fss .*", page, re.M)})
+EXAMPLES = [page for name, page in PAGES.items() if name != "extending.md"]  # which has a test of its own
+LINES = sorted({line for page in EXAMPLES for line in re.findall(r"^fss .*", page, re.M)})
 
 
 def test_every_setting_has_a_row_with_the_values_of_the_pascal_recipes():

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from conftest import TINY_FLAGS, trained
 from PIL import Image
-from test_docs import LINES, PAGES, ROOT
+from test_docs import EXAMPLES, LINES, ROOT
 
 from fsscli.formats.masks import read_labels
 from fsscli.segmenter.segmenter import Segmenter
@@ -66,9 +66,7 @@ def test_example_commands_run(fss, voc_template, line):
     assert outcome.code == 0, outcome.err
 
 
-@pytest.mark.parametrize(
-    "code", [code for page in PAGES.values() for code in re.findall(r"```python\n(.*?)```", page, re.S)]
-)
+@pytest.mark.parametrize("code", [code for page in EXAMPLES for code in re.findall(r"```python\n(.*?)```", page, re.S)])
 def test_python_examples_run(code):
     names = {}
     exec(code, names)

@@ -2,6 +2,7 @@
 
 import json
 import os
+from functools import partial
 from types import SimpleNamespace
 
 import huggingface_hub
@@ -352,3 +353,41 @@ def test_real_clip_matches_open_clip_and_survives_the_fast_path(real_data):
     packed = pack(Clip(ClipSettings()).image_encoder(CPU)(large))
     assert least_cosine(exact, unpack(packed)) > 0.99
     assert sum(codes.nbytes for codes in packed.values()) < 1.7e6
+
+
+@pytest.mark.parametrize(
+    ("model", "sizes"),
+    [
+        ("vit_small_patch16_dinov3", {"embed_dim": 48, "depth": 3}),
+        ("vit_base_patch16_siglip_224", {"embed_dim": 48, "depth": 3}),
+        ("vit_giant_patch14_dinov2", {"embed_dim": 48, "depth": 3}),
+        ("deit_tiny_distilled_patch16_224", {"embed_dim": 48, "depth": 3}),
+    ],
+)
+def test_another_timm_transformer_gives_timms_own_tokens_from_a_file(tmp_path, monkeypatch, model, sizes):
+    monkeypatch.setattr(timm, "create_model", partial(timm.create_model, **sizes))
+    torch.manual_seed(1)
+    network, images = timm.create_model(model, dynamic_img_size=True).eval(), noise(112)
+    for weight in network.parameters():
+        weight.data += torch.randn_like(weight) / 20
+    save_file(network.state_dict(), tmp_path / "own.safetensors")
+    settings = DinoSettings(
+        model=model, weights=str(tmp_path / "own.safetensors"), size=112, blocks=(1, 3), precision="float32"
+    )
+    found = Dino(settings).image_encoder(CPU)(images)
+    mean, deviation = (torch.tensor(network.pretrained_cfg[key]) for key in ("mean", "std"))
+    tokens = network.forward_features(((images / 255 - mean) / deviation).permute(0, 3, 1, 2))
+    expected = F.normalize(tokens[:, network.num_prefix_tokens :], dim=-1)
+    torch.testing.assert_close(found["block3"].flatten(1, 2), expected, atol=1e-4, rtol=1e-3)
+    assert found["block1"].shape[:3] == found["colour"].shape[:3] == found["block3"].shape[:3]
+
+
+def test_a_file_does_not_say_which_of_several_normalisations_it_needs(tmp_path):
+    named = {"weights": str(tmp_path / "own.safetensors"), "size": 224}
+    with pytest.raises(FssError, match=r"one of: .*vit_small_patch16_224\.dino"):
+        Dino(DinoSettings(model="vit_small_patch16_224", **named))
+    assert not Dino(DinoSettings(model="vit_small_patch16_224.dino", **named)).has_int8
+
+
+def test_the_patch_sizes_and_depths_of_our_own_blocks_are_timms():
+    assert {model: weights._patch_and_depth(model) for model in weights.OWN_BLOCKS} == weights.OWN_BLOCKS

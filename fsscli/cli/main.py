@@ -9,6 +9,7 @@ import typer
 
 from fsscli import __version__
 from fsscli.cli import cache, data, experiments, label, predict, prompts, reports
+from fsscli.cli.planning import AsTyped
 from fsscli.cli.teaching import InOrder
 from fsscli.errors import FssError
 
@@ -20,8 +21,9 @@ app.command()(predict.score)
 app.add_typer(prompts.app, name="prompts")
 app.add_typer(cache.app, name="cache")
 app.add_typer(data.app, name="data")
-for command in (experiments.cache_features, experiments.train, experiments.evaluate, experiments.ablate):
+for command in (experiments.cache_features, experiments.train, experiments.evaluate):
     app.command()(command)
+app.command(cls=AsTyped)(experiments.ablate)
 app.command()(reports.report)
 app.command()(reports.bench)
 

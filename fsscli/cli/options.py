@@ -12,11 +12,25 @@ if TYPE_CHECKING:
 
 WORKDIR = Path("fss-work")
 
+
+def imported(given: Any) -> Any:
+    """Import the user's own classes among the values of --arch. Nothing else in a command imports any."""
+    for name in [given] if isinstance(given, str) else given or []:
+        if ":" in name:
+            from fsscli.models.registry import admit
+
+            admit(name)
+    return given
+
+
 Data = Annotated[
     Path | None, Option("--data", envvar="FSS_DATA", help="A labelled set. Default: the built-in shapes set.")
 ]
 Workdir = Annotated[Path, Option("--workdir", envvar="FSS_WORKDIR", help="Holds indexes, banks, caches and runs.")]
-Arch = Annotated[str | None, Option("--arch", help="mtgnet (the default), mfgnet or fusion.")]
+Arch = Annotated[
+    str | None,
+    Option("--arch", callback=imported, help="mtgnet (the default), mfgnet, fusion, or your own MODULE:CLASS."),
+]
 RecipeName = Annotated[
     str | None, Option("--recipe", help="A recipe's name or file. Default: the paper's on PASCAL and COCO, else quick.")
 ]
@@ -27,6 +41,7 @@ Seeds = Annotated[int | None, Option("--seeds", help="Number of seeds to score w
 Episodes = Annotated[int | None, Option("--episodes", help="Test episodes for each seed.")]
 Device = Annotated[str, Option("--device", help="auto, cpu, cuda or cuda:N.")]
 NoText = Annotated[bool, Option("--no-text", help="Do not give the model the class's name.")]
+Plan = Annotated[bool, Option("--plan", help="Print the work, time and disk that it needs, and stop.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else, on stdout.")]
 
 
@@ -40,12 +55,16 @@ def open_session(workdir: Path, data: Path | None, device: str = "cpu") -> "Sess
 
 
 def parse_folds(text: str | None) -> list[int] | None:
+    from fsscli.config.settings import ALL_FOLDS
+
     if text is None:
         return None
-    parts = ["0", "1", "2", "3"] if text.lower() == "all" else [part.strip() for part in text.split(",")]
-    if not set(parts) <= {"0", "1", "2", "3"}:
+    if text.lower() == "all":
+        return ALL_FOLDS
+    parts = {part.strip() for part in text.split(",")}
+    if not parts <= set(map(str, ALL_FOLDS)):
         raise FssError(f"--fold {text} is not a fold. Use 0, 1, 2, 3, a list such as 0,2, or all.")
-    return sorted(set(map(int, parts)))
+    return sorted(map(int, parts))
 
 
 def overrides(sets: list[str] | None, **sections: dict[str, Any]) -> dict[str, Any]:

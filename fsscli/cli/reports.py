@@ -6,11 +6,16 @@ from typing import Annotated
 from typer import Argument, Option
 
 from fsscli.cli import options as o
+from fsscli.cli import planning
 
 
 def report(
     runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folders, shown side by side.")],
     out: Annotated[Path | None, Option(help="An HTML file. Default: report.html in the work folder.")] = None,
+    arch: Annotated[
+        list[str] | None, Option(callback=o.imported, help="MODULE:CLASS of your own runs. Repeatable.")
+    ] = None,
+    plan: o.Plan = False,
     fold: Annotated[str | None, Option(help="Default: every trained fold of each run.")] = None,
     shots: o.Shots = None,
     seeds: o.Seeds = None,
@@ -24,18 +29,26 @@ def report(
     """Write one self-contained HTML page of scores, curves, episodes and priors."""
     from fsscli.cli.console import finish
     from fsscli.experiments.checkpoints import plan_evaluations
+    from fsscli.experiments.plan import Plan
     from fsscli.experiments.report.compose import write_report
 
     o.check_output(out, ".html")
     folds, session = o.parse_folds(fold), o.open_session(workdir, data, device)
     overrides = o.overrides(sets, eval={"shots": shots, "seeds": seeds, "episodes": episodes})
     path = out or session.workdir / "report.html"
-    write_report([plan_evaluations(session, run, None, None, folds, overrides) for run in runs], path)
+    evaluations = [plan_evaluations(session, run, None, None, folds, overrides) for run in runs]
+    unscored = [evaluation for own in evaluations for evaluation in own if not evaluation.stored()]
+    costs = Plan.of(session, lambda costs: list(map(costs.score, unscored)))
+    if planning.tell(session, costs, f"a report of {', '.join(map(str, runs))}", plan, as_json):
+        return
+    write_report(evaluations, path)
     finish(as_json, session.dataset.title, {"report": path}, [f"Wrote {path}"])
 
 
 def bench(
-    arch: Annotated[str | None, Option(help="An architecture to train and score. Default: all.")] = None,
+    arch: Annotated[
+        str | None, Option(callback=o.imported, help="An architecture to train and score. Default: all.")
+    ] = None,
     recipe: Annotated[str | None, Option(help="A recipe's name or file. Default: pascal.")] = None,
     sets: o.Sets = None,
     weights: Annotated[list[str] | None, Option(help="A model to label with. Repeatable.")] = None,

@@ -88,6 +88,9 @@ class Teaching:
     bands: Annotated[str | None, Option(metavar="R,G,B", help="The bands or channels to show, counted from 1.")] = None
     fit: Annotated[bool, Option(help="Fit a model to the examples, beside the trained one.")] = True
     weights: Annotated[str, Option(help="Shipped weights, a run folder, or a file from fss teach.")] = "fusion-general"
+    arch: Annotated[
+        str | None, Option(callback=o.imported, help="MODULE:CLASS, if --weights are your own model's.")
+    ] = None
     fold: Annotated[int | None, Option(help="The fold of --weights, if they have several.")] = None
     no_text: o.NoText = False
     sets: o.Sets = None
@@ -134,6 +137,7 @@ class Teaching:
         keep_freed_memory()
         segmenter = Segmenter.load(
             self.weights,
+            arch=self.arch,
             fold=self.fold,
             device=self.device,
             text=not self.no_text,

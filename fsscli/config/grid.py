@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from itertools import product
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from fsscli.config import yamlfile
-from fsscli.config.settings import Section
+from fsscli.config.settings import MOST_FOLDS, Section
 from fsscli.errors import FssError
 
 MAX_CELLS = 256
@@ -21,11 +21,22 @@ class Cell(Section):
     paper: dict[str, float] = {}  # under miou, or a class's name
 
 
+class Published(Section):
+    """A row of a paper's table, shown beside the cells."""
+
+    name: str
+    miou: float
+    folds: list[float] = []
+    fb_iou: float | None = None
+
+
 class Grid(Section):
     title: str
     cells: Annotated[list[Cell], Field(min_length=1, max_length=MAX_CELLS)]
     arch: str | None = None
-    folds: Annotated[list[Annotated[int, Field(ge=0, le=3)]], Field(min_length=1)] = [0]
+    folds: Annotated[list[Annotated[int, Field(ge=0, lt=MOST_FOLDS)]], Field(min_length=1)] = [0]
+    benchmark: Literal["pascal", "coco"] | None = None  # the one that the published figures are for
+    published: list[Published] = []
     classes: list[str] = []  # scored one by one, instead of the mIoU
     reference: str | None = None  # the first cell if None
 

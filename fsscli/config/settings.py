@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 IGNORE = 255  # the label that counts in no loss and no score
+MOST_FOLDS = 100
+ALL_FOLDS = list(range(MOST_FOLDS))  # stands for as many as the data set has
 
 Count = Annotated[int, Field(ge=1)]
 Shots = Annotated[int, Field(ge=1, le=100)]
@@ -15,10 +17,12 @@ Side = Annotated[int, Field(ge=16, le=1024)]
 Cue = Literal["text", "words", "prototype", "matches"]
 Level = Literal["low", "mid", "high"]
 # A run's name is a digest of its settings. These count only when changed, so that runs stored without them keep theirs.
-NAMED_IF_CHANGED = ("fusion.encoders", "fusion.whitening")
+NAMED_IF_CHANGED = ("fusion.encoders", "fusion.whitening", "data.folds", "train.weights")
 
 
 class Section(BaseModel):
+    """A group of settings. Each field is one, with its type and its default."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=())
 
 
@@ -52,7 +56,8 @@ class ResNetSettings(Section):
 
 class DataSettings(Section):
     novel_images: Literal["drop", "keep"] = "drop"
-    min_pixels: Count = 2048
+    min_pixels: Count | None = None
+    folds: str | None = None
     coco_folds: Literal["interleaved", "contiguous"] = "interleaved"
     hold_out: bool = True
     extra: str | None = None
@@ -114,6 +119,7 @@ class FusionSettings(Section):
 
 
 class TrainSettings(Section):
+    weights: str | None = None
     shots: Shots = 1
     max_shots: Shots = 1
     absent: Annotated[float, Field(ge=0, lt=1)] = 0.0
@@ -138,6 +144,7 @@ class EvalSettings(Section):
     shots: Shots | None = None
     seeds: Annotated[int, Field(ge=1, le=100)] = 10
     episodes: Annotated[int, Field(ge=1, le=100_000)] = 1000
+    episode_list: str | None = None
     batch_size: Count | None = None
     text: bool = True
     presence: Annotated[float, Field(ge=0, lt=1)] = 0.5
@@ -166,6 +173,7 @@ class Recipe(Section):
     mtgnet: MtgnetSettings = MtgnetSettings()
     mfgnet: MfgnetSettings = MfgnetSettings()
     fusion: FusionSettings = FusionSettings()
+    model: dict[str, Any] = {}  # the settings of a user's own architecture, which checks them
     train: TrainSettings = TrainSettings()
     eval: EvalSettings = EvalSettings()
     runtime: RuntimeSettings = RuntimeSettings()

@@ -11,8 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fsscli.formats.listing import CUSTOM
+from fsscli.errors import FssError, suggest
+from fsscli.formats.listing import ABSENT, CUSTOM, is_wide
 from fsscli.formats.masks import Labels
+from fsscli.formats.names import benchmark_key, class_key
+
+BY_CLASS = "by class"  # the split of an image that trains or is tested, as its class is in the fold
 
 
 class Benchmark(NamedTuple):
@@ -29,7 +33,7 @@ BENCHMARKS = {
 
 class Sample(NamedTuple):
     name: str
-    split: str  # train or val
+    split: str  # train, val or BY_CLASS
     path: str  # from the data set's root
     digest: str  # of the image file's content; for a measured image, then a dot and the stretch's revision
     height: int
@@ -75,21 +79,45 @@ class Dataset:
         return self.root / self.samples[index].path
 
     def labels(self, index: int) -> Labels:
+        """Its label map, in which a class has the value that ``value_of`` gives."""
         start, end = self.label_offsets[index : index + 2]
         sample = self.samples[index]
         return expand_labels(self.label_bytes[start:end].tobytes(), sample.height, sample.width)
+
+    def value_of(self, index: int, label: int) -> int:
+        """The label itself. In a wide set, its rank among those that the image shows."""
+        if not is_wide(len(self.classes)):
+            return label
+        return int(np.count_nonzero(self.areas[index, 1 : label + 1])) if self.areas[index, label] else ABSENT
+
+    @cached_property
+    def objects(self) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.int32]]:
+        """The image, label and area of each class that an image shows, by image."""
+        images, columns = self.areas[:, 1:].nonzero()
+        return images, columns + 1, self.areas[images, columns + 1]
+
+    @cached_property
+    def _labels_by_key(self) -> dict[str, int]:
+        return {key(name): label for key in (benchmark_key, class_key) for label, name in enumerate(self.classes, 1)}
+
+    def label_of(self, name: str, where: object) -> int:
+        """Of a class that the user names, in the file or setting ``where``."""
+        label = self._labels_by_key.get(class_key(name)) or self._labels_by_key.get(benchmark_key(name))
+        if label is None:
+            raise FssError(f"{where}: the data set has no class {name}. {suggest(name, self.classes)}")
+        return label
 
     def name_of(self, label: int) -> str:
         return self.classes[label - 1]
 
     def in_split(self, split: str) -> NDArray[np.bool_]:
-        return np.array([sample.split == split for sample in self.samples], dtype=bool)
+        return np.array([sample.split in (split, BY_CLASS) for sample in self.samples], dtype=bool)
 
     @cached_property
     def fingerprint(self) -> str:
         """Changes with any image, label, class name or split, but not with the data set's place."""
         digest = hashlib.sha256(repr((self.classes, [(s.split, s.digest) for s in self.samples])).encode())
-        digest.update(self.areas.astype("<i4").tobytes())
+        digest.update(np.ascontiguousarray(self.areas, "<i4").ravel().data)
         view = self.label_bytes.data
         for end in self.label_offsets[1:].tolist():  # zlib ends with a checksum of what it was given
             digest.update(view[end - 4 : end])
@@ -99,6 +127,8 @@ class Dataset:
     def title(self) -> str:
         train, val = (int(self.in_split(split).sum()) for split in ("train", "val"))
         counts = f"{train:,} train and {val:,} val images"
+        if self.samples and self.samples[0].split == BY_CLASS:
+            counts = f"{len(self.samples):,} images, split by class"
         if self.kind == "shapes":
             return f"the built-in shapes set ({counts})"
         if self.kind == CUSTOM:

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fsscli.config.settings import IGNORE
-from fsscli.data.dataset import Dataset, Sample, compress_labels
+from fsscli.data.dataset import BY_CLASS, Dataset, Sample, compress_labels
 from fsscli.errors import FssError
 from fsscli.formats.files import file_digest, path_from
 from fsscli.formats.images import Page, check_image, locate
-from fsscli.formats.listing import CUSTOM, Item, Listing, Reader
+from fsscli.formats.listing import CUSTOM, Item, Listing, Reader, is_wide
 from fsscli.formats.rasters import STRETCH
 from fsscli.progress import Reporter
 
@@ -40,17 +40,24 @@ def _digest(picture: Path | Page) -> str:
     return hashlib.sha256(f"{whole}#{picture.index}".encode()).hexdigest()[: len(whole)]
 
 
-def _examine(item: Item, root: Path, classes: int) -> tuple[Sample, bytes, list[int]]:
+def _examine(item: Item, root: Path, classes: int) -> tuple[Sample, bytes, dict[int, int]]:
+    """With its compressed label map, and the pixels of each label that it shows."""
     labels, (shape, measured) = item.labels(), check_image(item.image)
     check_size(labels.shape, item.origin, shape, locate(item.image)[0].name)
     packed, counts = compress_labels(labels)
+    palette = [0, *(range(1, classes + 1) if item.palette is None else item.palette)]
+    classes = len(palette) - 1
     unknown = np.flatnonzero(counts[classes + 1 : IGNORE]) + classes + 1
     if len(unknown):
         raise FssError(f"{item.origin} holds the values {unknown[:8].tolist()}. Use 0 to {classes}, or {IGNORE}.")
     # Features are cached by digest, and those of a measured image depend on how it is made into pixels.
     digest = f"{_digest(item.image)}.{STRETCH}" if measured else _digest(item.image)
     sample = Sample(item.name, item.split, path_from(root, str(item.image)), digest, *shape)
-    return sample, packed, counts[: classes + 1].tolist()
+    if item.palette and not counts[1 : classes + 1].all():  # a class that is hidden or empty takes no value
+        ranks = np.arange(256, dtype=np.uint8)
+        ranks[1:IGNORE] = np.cumsum(counts[1:IGNORE] > 0)
+        packed = compress_labels(ranks[labels])[0]
+    return sample, packed, {palette[value]: int(counts[value]) for value in np.flatnonzero(counts[:IGNORE])}
 
 
 def seeded_split(samples: list[Sample], areas: NDArray[np.int32]) -> list[Sample]:
@@ -68,7 +75,8 @@ def seeded_split(samples: list[Sample], areas: NDArray[np.int32]) -> list[Sample
 
 
 def examine(reader: Reader, listing: Listing, reporter: Reporter) -> Dataset:
-    samples, counts, problems, packed, offsets = [], [], [], bytearray(), [0]
+    samples, problems, packed, offsets = list[Sample](), [], bytearray(), [0]
+    areas = np.zeros((len(listing.items), len(listing.classes) + 1), np.int32)
     with reporter.track("Indexing", len(listing.items)) as advance:
         for item in listing.items:
             try:
@@ -76,15 +84,18 @@ def examine(reader: Reader, listing: Listing, reporter: Reporter) -> Dataset:
             except FssError as error:
                 problems.append(str(error))
             else:
+                areas[len(samples), list(pixels)] = list(pixels.values())
                 samples.append(sample._replace(split=sample.split or "train"))
-                counts.append(pixels)
                 packed += labels
                 offsets.append(len(packed))
             advance(1)
     listing.items.clear()
-    areas = np.array(counts, np.int32).reshape(len(samples), len(listing.classes) + 1)
+    areas = areas[: len(samples)]
     if reader.kind == CUSTOM and listing.classes and len({sample.split for sample in samples}) == 1:
-        samples = seeded_split(samples, areas)
+        if is_wide(len(listing.classes)) and np.count_nonzero(areas[:, 1:], axis=1).max() == 1:  # as FSS-1000
+            samples = [sample._replace(split=BY_CLASS) for sample in samples]
+        else:
+            samples = seeded_split(samples, areas)
     maps = np.frombuffer(packed, np.uint8), np.array(offsets, np.int64)
     return Dataset(reader.kind, reader.root, listing.classes, samples, areas, *maps, listing.notes, problems)
 

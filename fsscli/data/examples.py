@@ -15,7 +15,7 @@ from fsscli.errors import FssError, suggest
 from fsscli.formats.classes import numbering
 from fsscli.formats.detect import find_reader
 from fsscli.formats.images import Page
-from fsscli.formats.listing import Boxes, Item, Listing
+from fsscli.formats.listing import Boxes, Item, Listing, is_wide
 from fsscli.formats.masks import Labels, MaskValue
 from fsscli.formats.names import class_key
 from fsscli.progress import Reporter
@@ -48,6 +48,32 @@ def _labels_of(root: Path, classes: list[str], names: Sequence[str]) -> list[int
         if class_key(name) not in known:
             raise FssError(f"{root} has no class {name}. {suggest(name, classes)}")
     return list(dict.fromkeys(known[class_key(name)] for name in names)) or list(known.values())
+
+
+def _renumbered(item: Item, labels: dict[int, int]) -> Item:
+    """An image of a wide set, with these of its labels under new numbers and the rest as background."""
+    table = np.zeros(256, np.uint8)
+    table[IGNORE] = IGNORE
+    for value, label in enumerate(item.palette or (), 1):
+        table[value] = labels.get(label, 0)
+
+    def boxes_apart() -> tuple[Labels, Boxes]:
+        outlined, boxes = item.boxes_apart() if item.boxes_apart else (item.labels(), [])
+        return table[outlined], [(int(table[value]), box) for value, box in boxes]
+
+    shown = {labels[label] for label in item.palette or () if label in labels}
+    return item._replace(
+        labels=lambda: table[item.labels()], boxes_apart=boxes_apart, may_show=shown.copy, palette=None
+    )
+
+
+def _narrowed(root: Path, listing: Listing, names: Sequence[str]) -> Listing:
+    """A wide set as one of the named classes alone."""
+    labels = {old: new for new, old in enumerate(_labels_of(root, listing.classes, names), 1)}
+    if is_wide(len(labels)):
+        raise FssError(f"{root} has {len(listing.classes):,} classes. Pick up to {IGNORE - 1} of them with --class.")
+    classes = [listing.classes[label - 1] for label in labels]
+    return Listing(classes, [_renumbered(item, labels) for item in listing.items], listing.notes)
 
 
 def _training_items(root: Path, items: list[Item], reporter: Reporter) -> list[Item]:
@@ -149,6 +175,8 @@ def read_examples(
     """Up to ``shots`` examples of each class of a labelled set, or of those in ``classes``, and a few negatives."""
     reader = find_reader(Path(path), mask_value)
     listing = reader.read()
+    if is_wide(len(listing.classes)):
+        listing = _narrowed(reader.root, listing, classes)
     labels = _labels_of(reader.root, listing.classes, classes)
     items = _shortlist(_training_items(reader.root, listing.items, reporter), labels, shots, reporter)
     dataset = usable(examine(reader, Listing(listing.classes, list(items), listing.notes), reporter), reporter)

@@ -5,10 +5,9 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fsscli.config.settings import IGNORE
 from fsscli.data.dataset import Dataset
-from fsscli.errors import FssError
 from fsscli.formats.masks import Labels
 from fsscli.formats.names import benchmark_key
 
@@ -20,23 +19,19 @@ class Joined(Dataset):
     main: Dataset
     extra: Dataset
     taken: list[int]  # of the extra set's images
-    lookup: Labels  # from its labels to ours
+    lookup: NDArray[np.int64]  # from its labels to ours
 
     @staticmethod
     def of(main: Dataset, extra: Dataset) -> "Joined":
         spellings = {benchmark_key(name): name for name in main.classes}
         classes = main.classes + [name for name in extra.classes if benchmark_key(name) not in spellings]
-        if len(classes) >= IGNORE:
-            raise FssError(f"With data.extra there are {len(classes)} classes. The limit is {IGNORE - 1}; use fewer.")
-        lookup = np.arange(256, dtype=np.uint8)
-        lookup[1 : len(extra.classes) + 1] = [
-            classes.index(spellings.get(benchmark_key(n), n)) + 1 for n in extra.classes
-        ]
+        labels = {name: label for label, name in enumerate(classes, 1)}
+        lookup = np.array([0, *(labels[spellings.get(benchmark_key(name), name)] for name in extra.classes)])
         known = {sample.digest for sample in main.samples}  # a val image must not come back as a train image
-        taken = [index for index, s in enumerate(extra.samples) if s.split == "train" and s.digest not in known]
+        taken = [index for index, s in enumerate(extra.samples) if s.split != "val" and s.digest not in known]
         areas = np.zeros((len(main.samples) + len(taken), len(classes) + 1), np.int32)
         areas[: len(main.samples), : main.areas.shape[1]] = main.areas
-        np.add.at(areas[len(main.samples) :].T, lookup[: extra.areas.shape[1]], extra.areas[taken].T)
+        np.add.at(areas[len(main.samples) :].T, lookup, extra.areas[taken].T)
         samples = main.samples + [extra.samples[index] for index in taken]
         maps = main.label_bytes, main.label_offsets
         return Joined(main.kind, main.root, classes, samples, areas, *maps, [], [], main, extra, taken, lookup)
@@ -51,7 +46,11 @@ class Joined(Dataset):
 
     def labels(self, index: int) -> Labels:
         added = index - len(self.main.samples)
-        return self.main.labels(index) if added < 0 else self.lookup[self.extra.labels(self.taken[added])]
+        source, image = (self.main, index) if added < 0 else (self.extra, self.taken[added])
+        values = np.arange(256, dtype=np.uint8)
+        for label in (np.flatnonzero(source.areas[image, 1:]) + 1).tolist():
+            values[source.value_of(image, label)] = self.value_of(index, label if added < 0 else self.lookup[label])
+        return values[source.labels(image)]
 
     @cached_property
     def title(self) -> str:

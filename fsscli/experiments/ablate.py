@@ -6,17 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from fsscli.config.grid import Cell, Grid
+from fsscli.config.settings import ALL_FOLDS, Recipe
+from fsscli.data.dataset import BENCHMARKS
 from fsscli.errors import FssError
-from fsscli.experiments.checkpoints import plan_evaluations
+from fsscli.experiments.checkpoints import find_run, plan_evaluations
 from fsscli.experiments.evaluate import Evaluation
 from fsscli.experiments.experiment import Experiment
+from fsscli.experiments.naming import idle_settings
+from fsscli.experiments.plan import Plan
 from fsscli.experiments.report.ablation import CellResult
 from fsscli.experiments.session import Session
 from fsscli.experiments.train import Training
 from fsscli.formats.names import benchmark_key
-from fsscli.models.registry import ARCHITECTURES
+from fsscli.models.registry import architecture
 from fsscli.store.files import digest_of
-from fsscli.store.weights import BACKBONES
+from fsscli.store.rescoring import is_rescorable
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,13 @@ class Ablation:
         reuse: Path | None = None,
     ) -> None:
         self.session, self.grid = session, grid
-        if arch and grid.arch and arch != grid.arch:
+        self._asked = recipe, arch or grid.arch, folds, overrides
+        if arch and grid.arch not in (None, arch, architecture(arch).family):
             raise FssError(f"This grid is for {grid.arch}, not {arch}. Leave out --arch.")
+        if grid.benchmark and session.reader.kind in BENCHMARKS.keys() - {grid.benchmark}:
+            raise FssError(
+                f"This grid's published rows are for {BENCHMARKS[grid.benchmark].name}. Give that as --data."
+            )
         self.jobs: list[list[Job]] = []
         for cell in grid.cells:
             settings = {**overrides, **cell.set}
@@ -52,19 +61,42 @@ class Ablation:
             else:
                 resolved = session.recipe(recipe, arch or grid.arch, settings)
                 trainer, scorer = Experiment(session, resolved, training=True), Experiment(session, resolved)
-                trainings = [Training(trainer, fold) for fold in session.filled(folds or grid.folds)]
+                trainings = [Training(trainer, fold) for fold in trainer.folds(folds or grid.folds)]
                 jobs = [Job(training, Evaluation(scorer, training.fold, training.run)) for training in trainings]
             self._check(cell, jobs)
             self.jobs.append(jobs)
+        if idle := self.idle_settings() & {key for cell in grid.cells for key in cell.set}:
+            raise FssError(f"{self.recipes[0].arch} does not read {min(idle)} with these settings. Vary another key.")
+
+    @property
+    def recipes(self) -> list[Recipe]:
+        return [jobs[0].evaluation.experiment.recipe for jobs in self.jobs]
+
+    def idle_settings(self) -> set[str]:
+        """Those that no cell reads."""
+        return set.intersection(*(idle_settings(recipe, self.session.dataset.kind) for recipe in self.recipes))
+
+    def reusable(self) -> Path | None:
+        """If there is training to do, a finished run on which every cell could be scored instead."""
+        name, arch, folds, overrides = self._asked
+        changes = [(key, value) for cell in self.grid.cells for key, value in cell.set.items()]
+        is_due = any(job.training and not job.training.run.finished for jobs in self.jobs for job in jobs)
+        if not is_due or not all(is_rescorable(self.recipes[0].arch, *change) for change in changes):
+            return None
+        found = []
+        for fold in self.jobs[0][0].evaluation.experiment.folds(folds or ALL_FOLDS):
+            try:
+                found.append(find_run(self.session, name, arch, fold, overrides).folder)
+            except FssError:
+                if folds:
+                    return None
+        if len(found) > 1 and len({folder.parent for folder in found}) == 1:
+            return found[0].parent
+        return found[0] if found and len(folds or []) < 2 else None
 
     def _check(self, cell: Cell, jobs: list[Job]) -> None:
-        experiment = jobs[0].evaluation.experiment
-        unread = {*BACKBONES, *ARCHITECTURES} - {experiment.recipe.arch, *experiment.needs}
-        for key in cell.set:
-            if key == "eval.presence":
-                raise FssError("Only fss predict reads eval.presence, so all cells would be alike. Vary another key.")
-            if key.split(".")[0] in unread:
-                raise FssError(f"{experiment.recipe.arch} does not read {key} with these settings. Vary another key.")
+        if "eval.presence" in cell.set:
+            raise FssError("Only fss predict reads eval.presence, so all cells would be alike. Vary another key.")
         tested = {
             benchmark_key(self.session.dataset.name_of(label)) for job in jobs for label in job.evaluation.pools.images
         }
@@ -73,7 +105,14 @@ class Ablation:
                 f"This grid scores {', '.join(self.grid.classes)}; these folds do not. Check --data and --fold."
             )
 
-    def plan(self) -> list[tuple[str, int, str]]:
+    def add_costs(self, costs: Plan) -> None:
+        for job in (job for jobs in self.jobs for job in jobs):
+            if job.training:
+                costs.train(job.training)
+            if not job.evaluation.stored():
+                costs.score(job.evaluation)
+
+    def steps(self) -> list[tuple[str, int, str]]:
         """For each cell and fold, what is left to do."""
         rows, planned = [], set()
         for cell, jobs in zip(self.grid.cells, self.jobs, strict=True):

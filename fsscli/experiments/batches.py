@@ -67,8 +67,9 @@ class _Job(NamedTuple):
     labels: _Reserved  # likewise, but without the queries unless it is training
 
 
-def _memory_limit(recipe: Recipe, device: torch.device, analysed: bool) -> float:
-    if hardware(device).reads_cache_freely and recipe.features != "live" and not analysed:
+def memory_limit(recipe: Recipe, device: torch.device, model: Architecture | None, live: bool) -> float:
+    """Bytes for keeping what is known of each image. ``live`` says that some of it comes from no cache."""
+    if hardware(device).reads_cache_freely and not live and (model is None or model.analyser() is None):
         return 0.0
     return recipe.runtime.memory_gb * GB if recipe.runtime.memory_gb else hardware(device).feature_bytes
 
@@ -76,9 +77,15 @@ def _memory_limit(recipe: Recipe, device: torch.device, analysed: bool) -> float
 def _load(sources: Mapping[str, FeatureSource], job: _Job) -> dict[str, dict[str, Tensor]]:
     """What is not in memory yet."""
     loaded = {name: source.load(list(job.features.missing)) for name, source in sources.items() if job.features.missing}
-    labels = {"classes": torch.tensor([episode.label for episode in job.episodes], dtype=torch.uint8)}
+    pixels = next(iter(sources.values())).pixels
+    # For each episode: its label, then the label's value in the map of the query and of each support.
+    rows = [
+        [label, *(pixels.dataset.value_of(view.image, label) for view in (query, *supports))]
+        for label, query, supports in job.episodes
+    ]
+    labels = {"classes": torch.tensor(rows)}
     if job.labels.missing:
-        labels["maps"] = next(iter(sources.values())).pixels.labels(list(job.labels.missing))
+        labels["maps"] = pixels.labels(list(job.labels.missing))
     return loaded | {"labels": labels}
 
 
@@ -92,7 +99,7 @@ def load_batches(
     """A batch for each group of episodes. Without ``model``, the features are as the encoders give them."""
     first = next(iter(sources.values()))
     recipe, device = first.recipe, first.session.device
-    limit = _memory_limit(recipe, device, analysed=model is not None and model.analyser() is not None)
+    limit = memory_limit(recipe, device, model, any(source.is_live for source in sources.values()))
     shares = (1 - LABELS_SHARE, LABELS_SHARE)
     features, labels = (_Memory(share * limit, recipe.features == "live") for share in shares)
 
@@ -106,13 +113,14 @@ def load_batches(
             codes = {name: source.finish(loaded[name]) for name, source in sources.items()}
             features.fill(job.features, entries(codes, model))
         if job.labels.missing:
-            labels.fill(job.labels, ({"map": values} for values in given["maps"]))
-        maps, classes = torch.stack([entry["map"] for entry in job.labels.entries]), given["classes"][:, None, None]
+            labels.fill(job.labels, ({"map": own} for own in given["maps"]))
+        maps = torch.stack([entry["map"] for entry in job.labels.entries])
+        values = given["classes"][:, 1:, None, None].to(torch.uint8)
         targets = None
         if with_targets:
             queries, maps = maps[:count], maps[count:]
-            targets = (queries == classes).view(torch.uint8) + (queries == IGNORE).view(torch.uint8) * IGNORE
-        masks = maps.unflatten(0, (count, -1)) == classes[:, None]
-        texts = None if text is None else text[given["classes"].long() - 1]
+            targets = (queries == values[:, 0]).view(torch.uint8) + (queries == IGNORE).view(torch.uint8) * IGNORE
+        masks = maps.unflatten(0, (count, -1)) == values[:, 1:]
+        texts = None if text is None else text[given["classes"][:, 0] - 1]
         images = job.features.entries
         yield Batch(job.episodes, model_inputs(model, images[:count], images[count:], masks, texts), targets)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,25 +10,32 @@ from fsscli.data.episodes import View
 from fsscli.data.folds import all_pools
 from fsscli.errors import FssError, suggest
 from fsscli.experiments.experiment import Experiment
-from fsscli.experiments.features import CachedSource, CacheReport
+from fsscli.experiments.features import CachedSource, CacheReport, NoRoom
 from fsscli.progress import Reporter
 from fsscli.store.cache import FeatureCache
 from fsscli.store.files import Damaged, remove_folder
 from fsscli.store.runs import Run, shipped_runs
 
 
-def cache_features(experiment: Experiment, folds: Sequence[int] | None = None, verify: bool = False) -> CacheReport:
-    """Encode the training views and the val images: all of them, or those that ``folds`` use."""
+def views_to_cache(experiment: Experiment, folds: list[int] | None = None) -> list[View]:
+    """The training views and the val images: all of them, or those that ``folds`` use."""
+    dataset, recipe = experiment.dataset, experiment.recipe
+    views: set[View] = set()
+    for split, count in (("train", recipe.train.views), ("val", 1)):
+        images: list[int] = dataset.in_split(split).nonzero()[0].tolist()
+        if folds is not None:
+            pools = [all_pools(dataset, fold, split, recipe.data) for fold in experiment.folds(folds)]
+            images = [image for pool in pools for image in pool.queries]
+        views.update(View(image, number) for image in images for number in range(count))
+    return sorted(views)
+
+
+def cache_features(experiment: Experiment, folds: list[int] | None = None, verify: bool = False) -> CacheReport:
     dataset, recipe, session = experiment.dataset, experiment.recipe, experiment.session
     if recipe.features == "live":
         session.reporter.note("This recipe encodes live. To use a cache, add --set features=cache.")
         return CacheReport()
-    images = set(range(len(dataset.samples)))
-    if folds is not None:
-        pools = [all_pools(dataset, fold, split, recipe.data) for fold in folds for split in ("train", "val")]
-        images = {image for pool in pools for image in pool.queries}
-    counts = {"train": recipe.train.views, "val": 1}
-    views = [View(image, number) for image in images for number in range(counts[dataset.samples[image].split])]
+    views = views_to_cache(experiment, folds)
     total = CacheReport()
     for name, backbone in experiment.backbones.items():
         source = CachedSource(session, dataset, recipe, backbone, experiment.needs[name])
@@ -36,7 +44,12 @@ def cache_features(experiment: Experiment, folds: Sequence[int] | None = None, v
                 if session.group.leads:
                     for error in source.cache.verify():
                         session.reporter.note(f"{error} Rebuilding it.")
-        report = source.prepare(views)
+        try:
+            report = session.mending(partial(source.prepare, views))
+        except NoRoom as error:
+            raise FssError(
+                f"{error} Use another --workdir, or leave out this step: fss train encodes live what does not fit."
+            ) from error
         total.encoded += report.encoded
         total.reused += report.reused
         total.bytes += report.bytes

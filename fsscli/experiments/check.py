@@ -5,8 +5,8 @@ from typing import Any
 
 from fsscli.config.settings import DataSettings, Recipe
 from fsscli.data.dataset import BENCHMARKS, Dataset
-from fsscli.data.folds import FOLDS, all_pools, episode_pools, novel_labels
-from fsscli.errors import FssError
+from fsscli.data.folds import FOLDS, all_pools, episode_pools, folds_of, least_pixels
+from fsscli.errors import FssError, listed
 from fsscli.experiments.session import Session
 from fsscli.formats.listing import CUSTOM
 
@@ -62,9 +62,10 @@ def _verdict(dataset: Dataset) -> str:
 def check_dataset(session: Session, recipe: Recipe) -> Findings:
     dataset, settings, shots = session.unchecked_dataset, recipe.data, recipe.train.shots
     notes, problems = list(dataset.notes), list(dataset.problems)
-    large = dataset.areas >= settings.min_pixels
+    large = dataset.areas >= least_pixels(dataset, settings)
     sizes = {split: large[dataset.in_split(split)].sum(0).tolist() for split in ("train", "val")}
-    fold_of = {label: fold for fold in FOLDS for label in novel_labels(dataset, fold, settings)}
+    tested = folds_of(dataset, settings).tested
+    fold_of = {label: fold for fold, labels in enumerate(tested) for label in labels}
     classes = [
         {
             "label": label,
@@ -76,7 +77,7 @@ def check_dataset(session: Session, recipe: Recipe) -> Findings:
         for label, name in enumerate(dataset.classes, 1)
     ]
     folds = []
-    for fold in FOLDS:
+    for fold in range(len(tested)):
         val = all_pools(dataset, fold, "val", settings)
         row = {"fold": fold, "val_queries": len(val.queries), "val_too_small": val.too_small}
         for rule in ("keep", "drop"):
@@ -90,7 +91,7 @@ def check_dataset(session: Session, recipe: Recipe) -> Findings:
                 (notes if dataset.kind == CUSTOM else problems).append(str(error))  # it may be meant for predict
             else:
                 if left_out:
-                    notes.append(f"Fold {fold} leaves out of {shots}-shot {split} episodes: {', '.join(left_out)}.")
+                    notes.append(f"Fold {fold} leaves out of {shots}-shot {split} episodes: {listed(left_out)}.")
     splits = [{sample.digest for sample in dataset.samples if sample.split == split} for split in ("train", "val")]
     if shared := len(splits[0] & splits[1]):
         notes.append(f"{shared} val images have an identical copy in train.")
@@ -102,6 +103,6 @@ def check_dataset(session: Session, recipe: Recipe) -> Findings:
         verdict=_verdict(dataset),
         classes=classes,
         folds=folds,
-        notes=notes,
+        notes=list(dict.fromkeys(notes)),
         problems=problems,
     )

@@ -5,39 +5,28 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from fsscli.config.recipe import override
 from fsscli.config.settings import Recipe
+from fsscli.data.folds import BENCHMARK_PIXELS, filled_folds
 from fsscli.errors import FssError
 from fsscli.experiments.evaluate import Evaluation
 from fsscli.experiments.experiment import Experiment
+from fsscli.experiments.naming import Effect, folder_prefix, idle_settings
 from fsscli.experiments.session import Session
 from fsscli.store.files import Damaged, digest_of
 from fsscli.store.rescoring import is_rescorable, scoring_recipe
-from fsscli.store.runs import Run, runs_in
+from fsscli.store.runs import Run, named_runs, runs_in
 
 TRAINING_ONLY = ("train.", "augment.", "data.novel_images", "data.hold_out", "data.extra")
 LISTED_RUNS, LISTED_SETTINGS = 20, 4
 
 
-def named_runs(path: Path, folds: list[int] | None) -> list[tuple[Run, int]]:
-    """Each run under ``path`` with the fold to score it on. A single fold's folder can be scored on any."""
-    runs = runs_in(path.expanduser())
-    if folds is None:
-        return [(run, run.fold) for run in runs]
-    if runs[0].folder == path.expanduser() or not runs[0].recipe.data.hold_out:
-        return [(runs[0], fold) for fold in folds]
-    by_fold = {run.fold: run for run in runs}
-    for fold in folds:
-        if fold not in by_fold:
-            raise FssError(f"{path} has no finished fold {fold}. Run its fss train command with --fold {fold}.")
-    return [(by_fold[fold], fold) for fold in folds]
-
-
 def _candidates(session: Session, arch: str, fold: int) -> list[Run]:
     runs = []
-    for path in sorted(session.workdir.glob(f"runs/{arch}-*/fold{fold}/run.json")):
+    for path in sorted(session.workdir.glob(f"runs/{folder_prefix(arch)}-*/fold{fold}/run.json")):
         run = Run(path.parent)
         try:
-            if run.finished and run.facts["data"] == session.dataset.fingerprint:
+            if run.finished and run.recipe.arch == arch and run.facts["data"] == session.dataset.fingerprint:
                 runs.append(run)
         except Damaged as error:
             session.reporter.note(str(error))
@@ -97,11 +86,12 @@ def _nearest(session: Session, recipe: Recipe, runs: list[Run], overrides: Mappi
         return []
     experiment = Experiment(session, recipe, training=True)
     settings, distances = experiment.trained_settings(), {}
+    wanted = Effect(recipe, settings, experiment.dataset)
     for run in runs:
-        trained = run.recipe.flat() | run.facts["settings"]
-        changed = [key for key, value in settings.items() if trained.get(key) != value]
-        if all(key in overrides and is_rescorable(recipe.arch, key, settings[key]) for key in changed):
-            distances[run] = (len(changed), run.facts["texts"] != digest_of(experiment.texts))
+        changed = wanted.differences(Effect(run.recipe, run.facts["settings"], experiment.dataset))
+        if all(key in overrides and is_rescorable(recipe.arch, key, settings.get(key)) for key in changed):
+            has_other_texts = run.facts["texts"] != digest_of(experiment.texts)
+            distances[run] = (len(changed), has_other_texts, run.facts["settings"] != settings)
     return [run for run, distance in distances.items() if distance == min(distances.values())]
 
 
@@ -129,18 +119,21 @@ def plan_evaluations(
     prior: str | None = None,
 ) -> list[Evaluation]:
     """Evaluations of the runs under ``path``, of an untrained ``prior``, or of the runs that fit the arguments."""
-    folds = folds and session.filled(folds)
     if prior is not None:
         if path is not None:
             raise FssError(f"--prior scores an untrained map, not {path}. Leave out one of them.")
         experiment = Experiment(session, session.recipe(recipe, arch, overrides))
-        return [Evaluation(experiment, fold, prior=prior) for fold in folds or [0]]
+        return [Evaluation(experiment, fold, prior=prior) for fold in experiment.folds(folds or [0])]
     if path is None:
-        runs = [(find_run(session, recipe, arch, fold, overrides), fold) for fold in folds or [0]]
+        wanted = session.recipe(recipe, arch, overrides)
+        folds = filled_folds(session.dataset, folds or [0], wanted.data)
+        runs = [(find_run(session, recipe, arch, fold, overrides), fold) for fold in folds]
         for run, fold in runs:
             session.reporter.note(f"Fold {fold}: {run.folder}")
     else:
-        runs = named_runs(path, folds)
+        dealing = {key: value for key, value in overrides.items() if key in ("data.folds", "data.coco_folds")}
+        data = override(runs_in(path.expanduser())[0].recipe, dealing).data
+        runs = named_runs(path, folds and filled_folds(session.dataset, folds, data))
     trained = runs[0][0].recipe.arch
     if arch not in (None, trained):
         raise FssError(f"{path} is a run of {trained}, not {arch}. Leave out --arch.")
@@ -149,7 +142,15 @@ def plan_evaluations(
         overrides = {
             key: value for key, value in named.items() if key in overrides or not key.startswith(TRAINING_ONLY)
         }
-    return [
-        Evaluation(Experiment(session, scoring_recipe(run, overrides, reporter=session.reporter)), fold, run)
-        for run, fold in runs
-    ]
+    if path is None:  # these have found the run, and may differ from its own in ways that have no effect
+        idle = idle_settings(wanted, session.dataset.kind)
+        overrides = {
+            key: value for key, value in overrides.items() if key not in idle and not key.startswith(TRAINING_ONLY)
+        }
+    return [Evaluation(_scorer(session, run, overrides), fold, run) for run, fold in runs]
+
+
+def _scorer(session: Session, run: Run, overrides: Mapping[str, Any]) -> Experiment:
+    if run.facts["data"] != session.dataset.fingerprint and run.recipe.data.min_pixels == BENCHMARK_PIXELS:
+        overrides = {"data.min_pixels": None, **overrides}  # the benchmarks' rule does not follow a run to other data
+    return Experiment(session, scoring_recipe(run, overrides, reporter=session.reporter))

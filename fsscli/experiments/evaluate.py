@@ -1,9 +1,10 @@
 """Scoring a checkpoint, or an untrained prior, on seeded episodes."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache, partial, reduce
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,9 @@ from torch import Tensor
 
 from fsscli import __version__
 from fsscli.config.settings import IGNORE
+from fsscli.data.episode_list import read_episodes
 from fsscli.data.episodes import Episode, episode_stream
-from fsscli.data.folds import Pools
+from fsscli.data.folds import Pools, novel_labels
 from fsscli.devices import Download, hardware, within_memory
 from fsscli.errors import FssError, suggest
 from fsscli.experiments.batches import views_of
@@ -41,34 +43,72 @@ def count_pixels(predicted: NDArray[np.bool_], labels: Labels, label: int) -> tu
     return int(hits), int(marked - hits), int(area - hits), int(total - marked - area + hits)
 
 
+def _pools_of(lists: list[list[Episode]]) -> Pools:
+    images = defaultdict(set)
+    for episode in chain.from_iterable(lists):
+        images[episode.label].update(view.image for view in views_of([episode]))
+    pools = {label: sorted(images[label]) for label in sorted(images)}
+    return Pools(pools, sorted(set().union(*pools.values())), {}, 0)
+
+
 class Evaluation:
     """One fold's test of ``run``, or of the untrained ``prior``. Making one does no long work."""
 
-    def __init__(self, experiment: Experiment, fold: int, run: Run | None = None, prior: str | None = None) -> None:
+    def __init__(
+        self,
+        experiment: Experiment,
+        fold: int,
+        run: Run | None = None,
+        prior: str | None = None,
+        model: Architecture | None = None,
+    ) -> None:
         self.experiment, self.fold, self.run, self.prior = experiment, fold, run, prior
         recipe, names = experiment.recipe, experiment.architecture.prior_names()
         if prior is not None and prior not in names:
             raise FssError(f"{recipe.arch} has no prior called {prior}. {suggest(prior, names)}")
-        self.shots = recipe.eval.shots or recipe.train.shots
-        self.pools = experiment.pools(fold, "val", self.shots)
+        if recipe.eval.episode_list:
+            self.shots, self.pools = len(self.episodes[0][0].supports), _pools_of(self.episodes)
+            if recipe.eval.shots not in (None, self.shots):
+                raise FssError(f"{recipe.eval.episode_list} lists {self.shots}-shot episodes. Leave out --shots.")
+        else:
+            self.shots = recipe.eval.shots or recipe.train.shots
+            self.pools = experiment.pools(fold, "val", self.shots)
         if prior:
             experiment.pools(fold, "train", self.shots)
         self._texts = digest_of(experiment.texts)  # which also refuses a bad prompt file now
-        self._model: Architecture | None = None
-        self._batch_size = recipe.eval.batch_size
+        self._model = model
 
     def _draw(self, pools: Pools, seed: int, count: int) -> list[Episode]:
         return list(islice(episode_stream(self.experiment.dataset, pools, self.shots, seed), count))
 
     @cached_property
     def episodes(self) -> list[list[Episode]]:
-        settings = self.experiment.recipe.eval
-        return [self._draw(self.pools, seed, settings.episodes) for seed in range(settings.seeds)]
+        """Each seed's. The cells of a grid share them."""
+        recipe, dataset, drawn = self.experiment.recipe, self.experiment.dataset, self.experiment.session.episodes
+        settings = recipe.eval
+        if settings.episode_list:
+            tested = novel_labels(dataset, self.fold, recipe.data)
+            return read_episodes(Path(settings.episode_list).expanduser(), dataset, self.fold, tested)
+        key = digest_of([self.pools.images, self.shots, settings.seeds, settings.episodes])
+        if key not in drawn:
+            drawn[key] = [self._draw(self.pools, seed, settings.episodes) for seed in range(settings.seeds)]
+        return drawn[key]
+
+    @property
+    def distinct(self) -> set[Episode]:
+        return set(chain.from_iterable(self.episodes))
+
+    @property
+    def threshold_episodes(self) -> list[Episode]:
+        """For a prior: of the fold's base classes, in the train split."""
+        if self.prior is None:
+            return []
+        return self._draw(self.experiment.pools(self.fold, "train", self.shots), 0, BASE_EPISODES)
 
     @property
     def _base_episodes(self) -> list[Episode]:
-        """Of the fold's base classes in the train split, ready to be read."""
-        episodes = self._draw(self.experiment.pools(self.fold, "train", self.shots), 0, BASE_EPISODES)
+        """``threshold_episodes``, ready to be read."""
+        episodes = self.threshold_episodes
         self.experiment.prepare(views_of(episodes))
         return episodes
 
@@ -88,12 +128,10 @@ class Evaluation:
         """Free its memory. It is loaded again if it is needed."""
         self._model = None
 
-    @property
+    @cached_property
     def batch_size(self) -> int:
-        if self._batch_size is None:
-            images = self.model.images_per_batch(hardware(self.experiment.session.device))
-            self._batch_size = max(1, images // (1 + self.shots))
-        return self._batch_size
+        images = self.model.images_per_batch(hardware(self.experiment.session.device))
+        return self.experiment.recipe.eval.batch_size or max(1, images // (1 + self.shots))
 
     def batches(self, episodes: Sequence[Episode]) -> Iterator[tuple[Sequence[Episode], Inputs]]:
         size = self.batch_size
@@ -133,9 +171,17 @@ class Evaluation:
         counts = []
         for episode, levels in download().items():
             labels = self._labels_of(episode.query.image)
+            value = self.experiment.dataset.value_of(episode.query.image, episode.label)
             masks = (levels.numpy() > level for level in range(thresholds))
-            counts.append([count_pixels(mask, labels, episode.label) for mask in masks])
+            counts.append([count_pixels(mask, labels, value) for mask in masks])
         return counts
+
+    def tallies(
+        self, episodes: Sequence[Episode], thresholds: Sequence[float]
+    ) -> Iterator[list[list[tuple[int, int, int, int]]]]:
+        """Batch by batch, each episode's counts at each of the rising ``thresholds``."""
+        tally, workers = partial(self._tally, len(thresholds)), self.experiment.recipe.runtime.workers
+        return finish_behind(tally, self._levels(episodes, thresholds), workers, self.experiment.session.device)
 
     def _count(self, episodes: set[Episode], thresholds: Sequence[float], title: str) -> dict[Episode, Counts]:
         """Counts [thresholds, 4] of each episode."""
@@ -143,13 +189,11 @@ class Evaluation:
         # Class by class, so that its pool stays in memory; like sizes together, so that batches need little padding.
         order = sorted(episodes, key=lambda e: (e.label, max(dataset.areas[v.image, e.label] for v in e.supports), e))
         counts, rows = np.zeros((len(order), len(thresholds), 4), np.int64), session.group.span(len(order))
-        tally, workers = partial(self._tally, len(thresholds)), self.experiment.recipe.runtime.workers
 
         def count_rest(batch_size: int) -> None:
             nonlocal rows
-            self._batch_size = batch_size
-            levels = self._levels(order[rows.start : rows.stop], thresholds)
-            for found in finish_behind(tally, levels, workers, session.device):
+            self.batch_size = batch_size
+            for found in self.tallies(order[rows.start : rows.stop], thresholds):
                 counts[rows[: len(found)]], rows = found, rows[len(found) :]
                 advance(len(found))
 
@@ -170,6 +214,9 @@ class Evaluation:
     def _question(self) -> dict[str, Any]:
         """Everything that the scores depend on."""
         experiment, settings = self.experiment, self.experiment.recipe.eval
+        listed = {}
+        if settings.episode_list:
+            listed = {"seeds": len(self.episodes), "episodes": len(self.episodes[0]), "list": digest_of(self.episodes)}
         return {
             "fss": __version__,
             "checkpoint": file_digest(self.run.weights) if self.run else None,
@@ -182,7 +229,7 @@ class Evaluation:
             "settings": experiment.trained_settings(),
             "text_weighting": settings.text_weighting,
             "texts": self._texts,
-        }
+        } | listed
 
     @property
     def path(self) -> Path:
@@ -200,7 +247,7 @@ class Evaluation:
         experiment, dataset = self.experiment, self.experiment.dataset
         if self.run:
             self._load_model()  # a damaged checkpoint should be found before the cache is filled
-        distinct = {episode for episodes in self.episodes for episode in episodes}
+        distinct = self.distinct
         experiment.prepare(views_of(list(distinct)))
         threshold = self.threshold
         experiment.release_encoders()

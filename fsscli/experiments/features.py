@@ -1,7 +1,7 @@
 """The seam between stored and live features. Training and scoring cannot tell which they have."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,7 +26,12 @@ from fsscli.training.loading import finish_behind, load_ahead
 
 SHARD_VIEWS = 64
 SHARD_BYTES = 256 << 20
+DISK_SHARE = 0.9  # the most of the free space that a cache takes
 Shard = list[tuple[Sequence[View], Download[str]]]  # batches of views, with their codes
+
+
+class NoRoom(FssError):
+    """The disk cannot hold the features."""
 
 
 @dataclass
@@ -78,7 +83,8 @@ def _bytes(packed: Packed) -> int:
 class FeatureSource:
     """One encoder's features, encoded on demand. ``load`` runs in any thread, and ``finish`` in the main one."""
 
-    load: PixelLoader | CacheLoader
+    load: Callable[[Sequence[View]], dict[str, Tensor]]
+    is_live = True
 
     def __init__(
         self, session: Session, dataset: Dataset, recipe: Recipe, backbone: Backbone, names: tuple[str, ...]
@@ -93,6 +99,14 @@ class FeatureSource:
             self.session.encoders[self.id] = self.backbone.image_encoder(self.session.device)
         return self.session.encoders[self.id]
 
+    def sample(self) -> Packed:
+        """The codes of all the features of one view, on the device."""
+        if self.id not in self.session.samples:
+            self.session.samples[self.id] = encode(
+                self.encoder(), self.pixels([View(0)])["pixels"], self.session.device
+            )
+        return self.session.samples[self.id]
+
     def prepare(self, views: Iterable[View]) -> CacheReport:
         """Get ready to serve these views."""
         return CacheReport()
@@ -104,6 +118,7 @@ class FeatureSource:
 
 class CachedSource(FeatureSource):
     load: CacheLoader
+    is_live = False
 
     def __init__(
         self, session: Session, dataset: Dataset, recipe: Recipe, backbone: Backbone, names: tuple[str, ...]
@@ -116,11 +131,35 @@ class CachedSource(FeatureSource):
     def finish(self, loaded: dict[str, Tensor]) -> Packed:
         return {name: codes.to(self.session.device, non_blocking=True) for name, codes in loaded.items()}
 
+    def sample(self) -> Packed:
+        """From the cache if it has any, which spares loading the encoder."""
+        key = next(iter(self.cache.places), None)
+        if self.id not in self.session.samples and key:
+            self.session.samples[self.id] = self.finish(self.cache.read([key], self.backbone.features))
+        return super().sample()
+
+    def missing(self, views: Iterable[View]) -> set[str]:
+        """The keys of those that are not cached."""
+        self.cache.scan()
+        return set(map(self.load.key, views)) - self.cache.places.keys()
+
+    def bytes_for(self, views: int) -> int:
+        return views and views * _bytes(self.sample())
+
+    def check_room(self, views: int, taken: int = 0) -> None:
+        """For so many more views, after ``taken`` bytes of other things."""
+        needed, free = self.bytes_for(views), max(0, free_bytes(self.cache.folder) - taken)
+        if self.session.group.any(needed > DISK_SHARE * free):
+            raise NoRoom(
+                f"{views:,} views need {needed / 1e9:.2f} GB in {self.cache.folder}, and {free / 1e9:.2f} GB is free."
+            )
+
     def prepare(self, views: Iterable[View]) -> CacheReport:
         wanted = {self.load.key(view): view for view in sorted(views)}
         group, report = self.session.group, CacheReport()
-        self.cache.scan()
-        if group.any(not wanted.keys() <= self.cache.places.keys()):
+        lacking = len(self.missing(wanted.values()))
+        if group.any(lacking > 0):
+            self.check_room(lacking)
             with self.session.writing(self.cache.folder):
                 for path in self.cache.scan():
                     self.session.reporter.note(f"The cache shard {path} is damaged; rebuilding it.")
@@ -144,10 +183,8 @@ class CachedSource(FeatureSource):
 
         def full_shards() -> Iterator[Shard]:
             nonlocal pending
-            for number, (batch, loaded) in enumerate(load_ahead(self.pixels, batches, workers, device)):
+            for batch, loaded in load_ahead(self.pixels, batches, workers, device):
                 packed = encode(encoder, loaded["pixels"], device)
-                if number == 0:
-                    self._check_space(_bytes(packed) // len(batch) * len(views), len(views))
                 pending.append((batch, hardware(device).download(packed)))
                 advance(len(batch))
                 if len(pending) * step >= SHARD_VIEWS or len(pending) * _bytes(packed) >= SHARD_BYTES:
@@ -165,15 +202,6 @@ class CachedSource(FeatureSource):
     def _write(self, shard: Shard) -> None:
         keys = [self.load.key(view) for batch, _ in shard for view in batch]
         self.cache.write(keys, [download() for _, download in shard])
-
-    def _check_space(self, needed: int, views: int) -> None:
-        free = free_bytes(self.cache.folder)
-        summary = f"{views:,} views need {needed / 1e9:.2f} GB in {self.cache.folder}"
-        if needed > free:
-            raise FssError(
-                f"{summary}, but {free / 1e9:.2f} GB is free. Use another --workdir, or --set features=live."
-            )
-        self.session.reporter.note(f"{summary}.")
 
 
 SOURCES: dict[str, type[FeatureSource]] = {"cache": CachedSource, "live": FeatureSource}

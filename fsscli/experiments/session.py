@@ -9,21 +9,26 @@ from typing import Any
 import torch
 
 from fsscli.config import recipe as recipes
-from fsscli.config.settings import DataSettings, Recipe
+from fsscli.config.settings import Recipe
 from fsscli.data.dataset import Dataset
+from fsscli.data.episodes import Episode
 from fsscli.data.examine import usable
-from fsscli.data.folds import novel_labels
 from fsscli.data.joined import Joined
 from fsscli.data.shapes import ShapesReader
 from fsscli.devices import pick_device
 from fsscli.errors import FssError
+from fsscli.experiments.naming import RunNames
 from fsscli.formats.detect import find_reader
 from fsscli.formats.listing import Reader
 from fsscli.models.encoders.base import ImageEncoder
+from fsscli.models.registry import architecture, with_own_settings
 from fsscli.progress import Reporter
 from fsscli.store.cache import BadShard, FeatureCache
+from fsscli.store.codec import Packed
 from fsscli.store.files import locked
 from fsscli.store.index import open_dataset
+from fsscli.store.runs import locate_weights, runs_in
+from fsscli.store.weights import BACKBONES
 from fsscli.training.group import ProcessGroup
 
 MENDED_SHARDS = 3
@@ -49,6 +54,9 @@ class Session:
         # Shared by the folds and cells of one command.
         self.encoders: dict[str, ImageEncoder] = {}
         self.caches: dict[str, FeatureCache] = {}
+        self.samples: dict[str, Packed] = {}  # each encoder's codes of one view
+        self.episodes: dict[str, list[list[Episode]]] = {}
+        self.run_names = RunNames(self.workdir / "runs")
         self._joined: dict[str, Joined] = {}
 
     @cached_property
@@ -67,10 +75,6 @@ class Session:
             extra = open_dataset(find_reader(Path(path)), self.workdir, self.reporter)
             self._joined[path] = Joined.of(self.dataset, usable(extra, self.reporter))
         return self._joined[path]
-
-    def filled(self, folds: list[int]) -> list[int]:
-        """Of several folds, those that test a class: a set of under four classes has empty ones."""
-        return [fold for fold in folds if novel_labels(self.dataset, fold, DataSettings())] or folds
 
     def mending[Done](self, job: Callable[[], Done]) -> Done:
         """Start ``job`` again if it meets a damaged shard: it then rebuilds that one, and resumes."""
@@ -92,11 +96,33 @@ class Session:
             yield
             self.group.wait()
 
+    def recipe_name(self, name: str | None, overrides: Mapping[str, Any]) -> str:
+        """``name``, unless that stands for this data set's default or the paper's recipe for it."""
+        if name not in (None, "paper"):
+            return str(name)
+        kind = self.reader.kind if name is None or self.reader.kind == "coco" else "pascal"
+        return recipes.default_name(kind, 5 if str(overrides.get("train.shots")) == "5" else 1)
+
     def recipe(self, name: str | None, arch: str | None, overrides: Mapping[str, Any]) -> Recipe:
         """The named recipe, or this data set's default one, with ``overrides`` applied."""
-        if name in (None, "paper"):
-            kind = self.reader.kind if name is None or self.reader.kind == "coco" else "pascal"
-            name = recipes.default_name(kind, 5 if str(overrides.get("train.shots")) == "5" else 1)
-        recipe = recipes.load(str(name), overrides.get("arch", arch))
-        recipe = recipes.override(recipe, overrides)
-        return recipes.with_absolute_paths(recipe)
+        name = self.recipe_name(name, overrides)
+        recipe = _layered(name, overrides.get("arch", arch), overrides, overrides.get("train.weights"))
+        if recipe.train.weights and "train.weights" not in overrides:  # the recipe's file names them
+            recipe = _layered(name, recipe.arch, overrides, recipe.train.weights)
+        return with_own_settings(recipes.with_absolute_paths(recipe))
+
+
+def _layered(name: str, arch: str | None, overrides: Mapping[str, Any], weights: str | None) -> Recipe:
+    """From below: a shipped recipe, the class's defaults, the model of ``weights``, the user's file, ``overrides``."""
+    first = runs_in(locate_weights(weights))[0].recipe if weights else None
+    arch, start = arch or (first.arch if first else None), None
+    if arch:
+        model = architecture(arch)
+        settings = dict(model.defaults)
+        if first:
+            if first.arch not in (arch, model.family):
+                raise FssError(f"{weights} holds {first.arch}, not {arch}. Leave out --arch, or name other weights.")
+            sections = (*BACKBONES, model.family, "model")
+            settings |= {key: value for key, value in first.flat().items() if key.split(".")[0] in sections}
+        start = recipes.Start(arch, model.family or Recipe().arch, settings)
+    return recipes.override(recipes.load(name, arch, start), overrides)

@@ -1,23 +1,27 @@
 """Training on one fold: its run folder, and its episodes as batches for the loop."""
 
-import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import chain, islice
+from functools import cached_property
+from itertools import chain, islice, tee
 from typing import Any
 
 from fsscli import __version__
 from fsscli.data.episodes import Episode, View, episode_stream, varied
+from fsscli.data.folds import novel_labels
 from fsscli.data.views import PLAIN_VIEWS
 from fsscli.devices import hardware, within_memory
-from fsscli.errors import FssError
+from fsscli.errors import FssError, listed
 from fsscli.experiments.batches import views_of
 from fsscli.experiments.experiment import Experiment
+from fsscli.experiments.naming import steps_of
+from fsscli.formats.names import benchmark_key
 from fsscli.models.base import Architecture
 from fsscli.store.files import digest_of
-from fsscli.store.runs import Run
+from fsscli.store.rescoring import check_encoders
+from fsscli.store.runs import Run, locate_weights, named_runs
 from fsscli.training.loop import Loop
 from fsscli.training.optimiser import Part
 
@@ -41,14 +45,16 @@ class Training:
                 "together. Raise it, or start fewer."
             )
         self.pools = experiment.pools(fold, "train", settings.shots)
-        episodes = min(settings.epochs * len(self.pools.queries), settings.max_episodes or math.inf)
-        self.steps = math.ceil(episodes / settings.batch_size)
+        self.steps = steps_of(experiment.recipe, len(self.pools.queries))
+        self.start = named_runs(locate_weights(settings.weights), [fold])[0][0] if settings.weights else None
+        if self.start:
+            check_encoders(self.start, experiment.backbones)
         self.inputs = {
             "settings": experiment.trained_settings(),
             "texts": digest_of(experiment.texts),
             "data": experiment.session.dataset.fingerprint,
         }
-        self.name = f"{experiment.recipe.arch}-{experiment.dataset.kind}-{digest_of(self.inputs)[:8]}"
+        self.name = experiment.session.run_names.name(experiment.recipe, self.inputs, experiment.dataset)
         self.run = Run(experiment.session.workdir / "runs" / self.name / f"fold{fold}")
 
     def batches(self, first_step: int = 0) -> Iterator[list[Episode]]:
@@ -62,7 +68,8 @@ class Training:
         for step in range(first_step, self.steps):
             yield varied(dataset, self.pools, list(islice(stream, size)), step, settings, views)
 
-    def _views(self) -> set[View]:
+    @cached_property
+    def views(self) -> set[View]:
         """Those that the episodes will read; a short run needs few."""
         views: set[View] = set()
         for batch in self.batches():
@@ -85,12 +92,17 @@ class Training:
                 session.reporter.note(f"Fold {self.fold} is already trained: {run.folder}")
                 return Trained(run)
             if self.pools.left_out:
-                session.reporter.note(f"Too few train images, so left out: {', '.join(self.pools.left_out)}.")
-            experiment.prepare(self._views())
+                session.reporter.note(f"Too few train images, so left out: {listed(self.pools.left_out)}.")
+            _ = experiment.text  # it can be refused
+            self._record({})  # from now on, the run counts as a reader of its caches
+            if seen := self.seen_test_classes():
+                session.reporter.note(
+                    f"The starting weights trained on {listed(seen)}, so fold {self.fold} will have no few-shot score."
+                )
+            experiment.prepare(self.views)
             experiment.release_encoders()
-            model = experiment.new_model(chain.from_iterable(self.batches()))
-            if session.group.leads and not run.resume_state.is_file():
-                self._start(model.channels)
+            model = self.new_model(chain.from_iterable(self.batches()))
+            self._record(model.channels)
             loop = Loop(model, self.settings, self.steps, run, session.group, experiment.recipe.runtime)
             if loop.done:
                 session.reporter.note(f"Resuming fold {self.fold} at step {loop.done} of {self.steps}.")
@@ -100,26 +112,49 @@ class Training:
             title, started = f"Training {experiment.recipe.arch}, fold {self.fold}", time.perf_counter()
             episodes = (self.steps - loop.done) * self.settings.batch_size
             within_memory(
-                lambda most: loop.train(self._parts(model, loop.done, most), session.reporter, title, board),
-                self._micro_batch(model),
+                lambda most: loop.train(
+                    self.parts(model, self.batches(loop.done), most), session.reporter, title, board
+                ),
+                self.micro_batch(model),
                 session.reporter,
             )
             return Trained(run, episodes, time.perf_counter() - started)
 
-    def _start(self, channels: dict[str, int]) -> None:
+    def new_model(self, episodes: Iterable[Episode]) -> Architecture:
+        model = self.experiment.new_model(episodes, self.start)
+        if not list(model.parameters()):
+            raise FssError(
+                f"{self.experiment.recipe.arch} has no weights to train. Score it with fss evaluate --prior."
+            )
+        return model
+
+    def inherited_classes(self) -> list[str]:
+        """Those that the starting weights trained on."""
+        return list(self.start.facts["trained_classes"]) if self.start else []
+
+    def seen_test_classes(self) -> list[str]:
+        """Those of the fold that the starting weights trained on."""
+        dataset, seen = self.experiment.session.dataset, set(map(benchmark_key, self.inherited_classes()))
+        tested = map(dataset.name_of, novel_labels(dataset, self.fold, self.experiment.recipe.data))
+        return [name for name in tested if benchmark_key(name) in seen]
+
+    def _record(self, channels: dict[str, int]) -> None:
+        if not self.experiment.session.group.leads or self.run.resume_state.is_file():
+            return
         dataset = self.experiment.dataset
+        classes = [*map(dataset.name_of, self.pools.images), *self.inherited_classes()]
         facts = {
             "id": f"{self.name}/fold{self.fold}",
             "fss": __version__,
             "fold": self.fold,
             "data_title": dataset.title,
-            "trained_classes": [dataset.name_of(label) for label in self.pools.images],
+            "trained_classes": list(dict.fromkeys(classes)),
             "channels": channels,
             "episodes": self.steps * self.settings.batch_size,
         }
         self.run.create(self.experiment.recipe, facts | self.inputs)
 
-    def _micro_batch(self, model: Architecture) -> int:
+    def micro_batch(self, model: Architecture) -> int:
         """Episodes in one forward pass: all of this process's, unless a setting or the device's memory allows fewer."""
         session, settings = self.experiment.session, self.settings
         machine, own = hardware(session.device), len(session.group.span(settings.batch_size))
@@ -128,12 +163,13 @@ class Training:
             most = max(1, model.images_per_batch(machine) // (1 + max(settings.shots, settings.max_shots)))
         return min(own, most or own)
 
-    def _parts(self, model: Architecture, first_step: int, most: int) -> Iterator[Iterator[Part]]:
+    def parts(self, model: Architecture, batches: Iterable[list[Episode]], most: int) -> Iterator[Iterator[Part]]:
         """For each step, this process's episodes in parts of at ``most`` so many. They load on demand."""
         size = self.settings.batch_size
         own = self.experiment.session.group.span(size)
         spans = [own[start : start + most] for start in range(0, len(own), most)]
-        groups = (batch[rows.start : rows.stop] for batch in self.batches(first_step) for rows in spans)
+        batches, steps = tee(batches)
+        groups = (batch[rows.start : rows.stop] for batch in batches for rows in spans)
         loaded = self.experiment.batches(groups, model)
 
         def one_step() -> Iterator[Part]:
@@ -142,7 +178,7 @@ class Training:
                 assert batch.targets is not None
                 yield Part(batch.inputs, batch.targets, rows, size)
 
-        return (one_step() for _ in range(first_step, self.steps))
+        return (one_step() for _ in steps)
 
 
 def _tensorboard_writer() -> Any:

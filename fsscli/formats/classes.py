@@ -10,6 +10,7 @@ from typing import NamedTuple
 from fsscli.config.settings import IGNORE
 from fsscli.errors import FssError
 from fsscli.formats.files import files_in, read_lines
+from fsscli.formats.listing import WIDE_IGNORE, is_wide
 from fsscli.formats.maskfiles import BLACK, VOC_VOID, colour_code
 from fsscli.formats.names import class_key, tidy_name
 
@@ -52,13 +53,13 @@ def is_class(name: str) -> bool:
     return not is_background(name) and not is_unlabelled(name)
 
 
-def unique_names(names: Iterable[str], where: Path) -> list[str]:
+def unique_names(names: Iterable[str], where: Path, most: int = IGNORE - 1) -> list[str]:
     """In order, with the first spelling of each class."""
     spellings: dict[str, str] = {}
     for name in names:
         spellings.setdefault(class_key(name), name)
-    if len(spellings) >= IGNORE:
-        raise FssError(f"{where} has {len(spellings):,} classes, and the limit is {IGNORE - 1}. Use fewer.")
+    if len(spellings) > most:
+        raise FssError(f"{where} has {len(spellings):,} classes, and the limit is {most:,}. Use fewer.")
     return list(spellings.values())
 
 
@@ -69,7 +70,8 @@ def numbering(classes: list[str]) -> dict[str, int]:
 
 def label_of(name: str, labels: dict[str, int]) -> int:
     """By ``numbering``. Any other name is background, or ignored if it is a word for that."""
-    return labels.get(class_key(name), IGNORE if is_unlabelled(name) else 0)
+    ignored = WIDE_IGNORE if is_wide(len(labels)) else IGNORE
+    return labels.get(class_key(name), ignored if is_unlabelled(name) else 0)
 
 
 def find_list(*folders: Path) -> Path | None:
@@ -194,7 +196,7 @@ class ClassList:
     every_value: bool = False  # in a mask of one class, whatever is not background is that class
 
     @staticmethod
-    def read(path: Path) -> "ClassList":
+    def read(path: Path, most: int = IGNORE - 1) -> "ClassList":
         lines = [line for line in read_lines(path) if line.strip(",; \t") and line != IGNORED_NAME]
         lines = [line for line in lines if not re.match(r"#(?![0-9a-fA-F]{6}\b)|sep=.$", line)]
         if any(len(line) > MAX_LINE for line in lines):
@@ -208,11 +210,11 @@ class ClassList:
         else:
             entries = _from_lines(lines[1:] if len(lines) > 1 and _is_heading(lines[0]) else lines, path)
         listed = ClassList(path, [entry._replace(name=tidy_name(entry.name)) for entry in entries], every_value)
-        listed._check()
+        listed._check(most)
         return listed
 
-    def _check(self) -> None:
-        if not self.entries or len(unique_names(self.names, self.path)) < len(self.entries):
+    def _check(self, most: int) -> None:
+        if not self.entries or len(unique_names(self.names, self.path, most)) < len(self.entries):
             fault = "names a class twice" if self.entries else "is empty"
             raise FssError(f"{self.path} {fault}. Write each class on one line.")
         if class_key(self.names[0]) in NUMBER_HEADS and "".join(self.names[1:]).isdecimal():

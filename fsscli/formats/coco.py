@@ -17,7 +17,7 @@ from fsscli.errors import FssError
 from fsscli.formats.classes import is_class, label_of, numbering, unique_names
 from fsscli.formats.files import IMAGE_SUFFIXES, MALFORMED, ImageFinder, files_under, read_json, split_named
 from fsscli.formats.images import MAX_PIXELS
-from fsscli.formats.listing import BOX_NOTE, CUSTOM, Boxes, Item, Listing
+from fsscli.formats.listing import BOX_NOTE, CUSTOM, MOST_CLASSES, Boxes, Item, Listing, is_wide, own_values
 from fsscli.formats.masks import Labels
 from fsscli.formats.names import tidy_name
 from fsscli.formats.polygons import paint, rectangle
@@ -94,13 +94,17 @@ class CocoReader:
         return [part.annotations for part in self.parts if part.annotations.is_file()]
 
     def read(self) -> Listing:
-        listing = Listing([], [])
+        listing, listed = Listing([], []), []
         for part in self.parts:
             if part.annotations.is_file():
                 with read_json(part.annotations, "a COCO instances file", _compact) as content:
-                    self._list_part(part, content, listing)
+                    listed.append((part, *self._list_part(part, content, listing)))
             else:
                 listing.notes.append(f"{part.annotations.name} is missing, so there is no {part.split} split.")
+        by_name, wide = numbering(listing.classes), is_wide(len(listing.classes))
+        for part, names, drawings in listed:
+            labels = {category: label_of(name, by_name) for category, name in names.items()}
+            listing.items += [drawn._replace(labels=labels).item(file, part.split, wide) for file, drawn in drawings]
         return listing
 
     def _instances(self, records: list[Record], name: str, notes: list[str]) -> dict[Id, list[Record]]:
@@ -128,13 +132,17 @@ class CocoReader:
             notes.append(f"{name}: {boxes} boxes have no outline. {BOX_NOTE}")
         return instances
 
-    def _list_part(self, part: Part, content: Record, listing: Listing) -> None:
+    def _list_part(
+        self, part: Part, content: Record, listing: Listing
+    ) -> tuple[dict[Id, str], list[tuple[Path, "Drawing"]]]:
+        """Add its classes and notes. Return its categories, and its images with drawings that lack their labels."""
         path = part.annotations
         names = _category_names(content, path)
-        listing.classes = unique_names([*listing.classes, *filter(is_class, names.values())], path)
-        by_name = numbering(listing.classes)
-        labels = {category: label_of(name, by_name) for category, name in names.items()}
+        listing.classes = unique_names([*listing.classes, *filter(is_class, names.values())], path, MOST_CLASSES)
         instances = self._instances(content["annotations"], path.name, listing.notes)
+        for image in content["images"]:
+            if "file_name" not in image and "coco_url" in image:  # LVIS
+                image["file_name"] = "/".join(image["coco_url"].split("/")[-2:])
         images = _by_id(content["images"], "images", path)
         if strays := [str(number) for number in instances if number not in images]:
             listing.notes.append(
@@ -155,9 +163,8 @@ class CocoReader:
                 drawings[file].instances.extend(instances[number])
             else:
                 shape = int(image["height"]), int(image["width"])
-                drawn = drawings[file] = Drawing(path, image["file_name"], instances[number], labels, shape)
-                origin = f"{path.name}, image {image['id']}"
-                listing.items.append(Item(file.stem, part.split, file, drawn.filled, origin, drawn.apart, drawn.shown))
+                drawings[file] = Drawing(path, image["id"], image["file_name"], instances[number], {}, shape)
+        return names, list(drawings.items())
 
 
 def _id(written: Any) -> Id:
@@ -200,10 +207,19 @@ class Drawing(NamedTuple):
     """The annotations of one image."""
 
     path: Path
+    image_id: Id
     written: str  # the image's name in the file
     instances: list[Record]
     labels: dict[Id, int]  # by category
     shape: tuple[int, int]
+
+    def item(self, file: Path, split: str, wide: bool) -> Item:
+        drawn, palette, origin = self, None, f"{self.path.name}, image {self.image_id}"
+        if wide:
+            shown = {_id(instance.get("category_id")) for instance in self.instances} & self.labels.keys()
+            palette, values = own_values((self.labels[category] for category in shown), origin)
+            drawn = self._replace(labels={category: values[self.labels[category]] for category in shown})
+        return Item(file.stem, split, file, drawn.filled, origin, drawn.apart, drawn.shown, palette)
 
     def _label(self, instance: Record) -> int:
         label = self.labels.get(_id(instance.get("category_id")))

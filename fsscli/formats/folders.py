@@ -15,7 +15,7 @@ from fsscli.formats.classes import UNNAMED, ClassList, Entry, find_list, is_clas
 from fsscli.formats.conventions import MERGE_THEM, Legend, Survey, listed_value, needs_legend
 from fsscli.formats.files import UNREAD_SUFFIXES, files_in, files_under, is_split, read_lines, split_named
 from fsscli.formats.images import Page, pages_of
-from fsscli.formats.listing import CUSTOM, Item, Listing
+from fsscli.formats.listing import CUSTOM, MOST_CLASSES, Item, Listing, is_wide, own_values
 from fsscli.formats.maskfiles import open_mask
 from fsscli.formats.masks import Convention, Labels, MaskValue, object_in
 from fsscli.formats.names import class_key
@@ -104,7 +104,8 @@ class FolderReader:
     def _lists(self) -> dict[Path | None, ClassList]:
         """By path. VOC's layout without a list has VOC's classes."""
         lists: dict[Path | None, ClassList] = {
-            path: ClassList.read(path).for_masks() for path in sorted(set(filter(None, self.class_lists.values())))
+            path: ClassList.read(path, MOST_CLASSES).for_masks()
+            for path in sorted(set(filter(None, self.class_lists.values())))
         }
         if not lists and (self.root / "SegmentationClass").is_dir() and self.mask_value is None:
             lists[None] = ClassList(self.root, [Entry(name) for name in ("background", *VOC_CLASSES)])
@@ -129,7 +130,8 @@ class FolderReader:
                     f"Folders such as {shown} are taken as classes. If they are scenes, name the class in classes.txt."
                 )
             return sorted(folders)
-        unlisted = sorted(name for name in folders if is_class(name) and class_key(name) not in numbering(classes))
+        known = numbering(classes)
+        unlisted = sorted(name for name in folders if is_class(name) and class_key(name) not in known)
         if not unlisted:
             return sorted(folders)
         if len(unlisted) == len(folders) and (shared or len(folders) == 1):
@@ -146,17 +148,24 @@ class FolderReader:
         listing.notes += [
             f"{path.relative_to(self.root)} is in a format that is not read; left out." for path in unread
         ]
-        classes = unique_names((name for listed in lists.values() for name in listed.classes), self.root)
+        classes = unique_names((name for listed in lists.values() for name in listed.classes), self.root, MOST_CLASSES)
         pairs = _without_extras(pairs, classes)
         folders = self._class_folders(pairs, classes, listing.notes)
         names = {mask: mask.folder or UNNAMED for masks in pairs.values() for mask in masks} if folders else {}
-        listing.classes = classes or unique_names(filter(is_class, sorted(names.values())), self.root) or [UNNAMED]
+        named = filter(is_class, sorted(set(names.values())))
+        listing.classes = classes or unique_names(named, self.root, MOST_CLASSES) or [UNNAMED]
+        wide, labels = is_wide(len(listing.classes)), numbering(listing.classes)
+        if wide and not folders:
+            raise FssError(
+                f"{self.root} has {len(classes):,} classes, and the limit for label maps is {IGNORE - 1}. "
+                "Give each class a folder of masks, or export the set as COCO JSON."
+            )
         groups: dict[tuple[str | None, Path | None], list[Path]] = defaultdict(list)
         for mask in (mask for masks in pairs.values() for mask in masks):
             groups[names.get(mask), self.class_lists[mask.path.parent]].append(mask.path)
         meanings: dict[Path, Layer | Legend] = {}
         for (name, path), paths in groups.items():
-            meanings |= dict.fromkeys(paths, self._meaning(paths, name, lists.get(path), listing))
+            meanings |= dict.fromkeys(paths, self._meaning(paths, name, lists.get(path), listing, labels))
         splits = {
             Path(line.split()[0] if "/" in line else line).name: split_named(path.stem)
             for path in self.split_lists
@@ -165,14 +174,13 @@ class FolderReader:
         for image, masks in sorted(pairs.items()):
             place = self.found.images[image]
             split = splits.get(image.stem) or splits.get(image.name) or split_named(*filter(is_split, place.folders))
-            listing.items += _items("/".join((*place.folders, place.stem)), split, image, masks, meanings)
+            listing.items += _items("/".join((*place.folders, place.stem)), split, image, masks, meanings, wide)
         return listing
 
     def _meaning(
-        self, paths: list[Path], name: str | None, listed: ClassList | None, listing: Listing
+        self, paths: list[Path], name: str | None, listed: ClassList | None, listing: Listing, labels: dict[str, int]
     ) -> Layer | Legend:
         """How to read the masks of the class folder ``name``, or those in no class folder, under this list."""
-        labels = numbering(listing.classes)
         classes = listed.classes if listed else listing.classes
         value, single = self.mask_value, name is not None or len(classes) == 1
         survey = Survey.of([page for path in paths for page in _pages(path)], single)
@@ -209,7 +217,9 @@ def _drawer(masks: list[tuple[Path | Page, Layer | Legend]]) -> Callable[[], Lab
     return partial(_stack, [layer._replace(picture=page) for page, layer in masks if isinstance(layer, Layer)])
 
 
-def _items(name: str, split: str, image: Path, masks: list[Mask], meanings: dict[Path, Layer | Legend]) -> list[Item]:
+def _items(
+    name: str, split: str, image: Path, masks: list[Mask], meanings: dict[Path, Layer | Legend], wide: bool
+) -> list[Item]:
     """One for each page of the image."""
     pages, origin = _pages(image), str(masks[0].path)
     stacks = {mask.path: _pages(mask.path) for mask in masks}
@@ -226,10 +236,16 @@ def _items(name: str, split: str, image: Path, masks: list[Mask], meanings: dict
     ]
     if faults:
         return [Item(name, split, image, partial(_refuse, faults[0]), origin)]
+    palette = None
+    if wide:
+        layers = {path: meaning for path in stacks if isinstance(meaning := meanings[path], Layer)}
+        palette, values = own_values((layer.label for layer in layers.values()), image)
+        meanings = {path: layer._replace(label=values[layer.label]) for path, layer in layers.items()}
     items = []
     for index, page in enumerate(pages):
         own = [(stack[index], meanings[path]) for path, stack in stacks.items()]
         labels = {meaning.label for _, meaning in own if isinstance(meaning, Layer)}
         page_name = f"{name}#{index + 1}" if isinstance(page, Page) else name
-        items.append(Item(page_name, split, page, _drawer(own), str(own[0][0]), None, labels.copy if labels else None))
+        may_show = labels.copy if labels else None
+        items.append(Item(page_name, split, page, _drawer(own), str(own[0][0]), None, may_show, palette))
     return items

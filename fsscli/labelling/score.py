@@ -18,7 +18,7 @@ from fsscli.formats.conventions import Legend, Survey, listed_value, needs_legen
 from fsscli.formats.detect import find_reader
 from fsscli.formats.files import IMAGE_SUFFIXES, files_under
 from fsscli.formats.images import Page, locate, pages_of
-from fsscli.formats.listing import Item, Listing
+from fsscli.formats.listing import Item, Listing, Reader, is_wide
 from fsscli.formats.maskfiles import open_mask
 from fsscli.formats.masks import Convention, Labels, labels_in, object_in
 from fsscli.formats.names import benchmark_key, class_key
@@ -89,6 +89,15 @@ def _bare_masks(folder: Path, classes: list[str], notes: list[str]) -> tuple[lis
     return classes, [Guess(picture, partial(draw, picture), str(picture)) for picture in pictures]
 
 
+def _listing(reader: Reader) -> Listing:
+    listing = reader.read()
+    if is_wide(len(listing.classes)):
+        raise FssError(
+            f"{reader.root} has {len(listing.classes):,} classes, and fss score takes {IGNORE - 1}. Score a part of it."
+        )
+    return listing
+
+
 def _guesses(path: Path, truth: Listing, notes: list[str]) -> tuple[list[str], list[Guess]]:
     if (path / JOURNAL).is_file():
         return _own_masks(path, notes)
@@ -98,7 +107,7 @@ def _guesses(path: Path, truth: Listing, notes: list[str]) -> tuple[list[str], l
         if not files_under(path, *IMAGE_SUFFIXES):
             raise
         return _bare_masks(path, truth.classes, notes)
-    listing = reader.read()
+    listing = _listing(reader)
     return listing.classes, [Guess(item.image, item.labels, item.origin) for item in listing.items]
 
 
@@ -155,7 +164,7 @@ def _confusion(guess: Guess, item: Item, table: Labels) -> NDArray[np.int64]:
 
 def score(masks: Path, truth_set: Path, reporter: Reporter) -> Score:
     """Over the images and the classes that both have. Pixels whose truth is 255 count for nothing."""
-    masks, truth, notes = masks.expanduser(), find_reader(truth_set).read(), list[str]()
+    masks, truth, notes = masks.expanduser(), _listing(find_reader(truth_set)), list[str]()
     names, guesses = _guesses(masks.resolve(), truth, notes)
     pairs, table = _pairs(guesses, truth.items), _matched(names, truth.classes)
     if not pairs:

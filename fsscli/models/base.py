@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from fsscli.config.settings import IGNORE, Recipe
+from fsscli.config.settings import IGNORE, Recipe, Section
 from fsscli.devices import Hardware
 from fsscli.models.encoders.base import Features
 
@@ -55,8 +55,12 @@ class Shown:
 class Architecture(nn.Module):
     """A trainable head on frozen features. It serves any K, and the order of the supports does not matter.
 
-    A subclass needs ``features``, ``forward`` and ``loss``. Every other method has a default.
+    A subclass needs ``features`` and ``forward``. Everything else has a default.
     """
+
+    Settings: ClassVar[type[Section]] = Section  # checks the recipe's ``model`` section
+    defaults: ClassVar[dict[str, Any]] = {}  # settings that go over each shipped recipe, by dotted key
+    family: ClassVar[str | None] = None  # the shipped architecture whose section and recipes it takes, if any
 
     def __init__(self, recipe: Recipe, channels: dict[str, int], align_corners: bool = False) -> None:
         """``channels`` gives the width of each feature, and the length of each group of the ``vocabulary``.
@@ -85,6 +89,11 @@ class Architecture(nn.Module):
     def can_rescore(key: str, value: Any) -> bool:
         """Whether this setting of its own may be changed on a trained checkpoint."""
         return False
+
+    @staticmethod
+    def idle_settings(recipe: Recipe) -> set[str]:
+        """Those of its own settings that change nothing, given the others."""
+        return set()
 
     @staticmethod
     def vocabulary(recipe: Recipe) -> tuple[str, ...]:
@@ -139,7 +148,7 @@ class Architecture(nn.Module):
 
     def loss(self, output: Output, target: Tensor) -> Tensor:
         """The mean over the episodes. ``target`` is [B, S, S] uint8: 0 background, 1 object, 255 ignored."""
-        raise NotImplementedError
+        return self.mask_loss(output.logits, target).mean()
 
     def input_parameters(self) -> list[nn.Parameter]:
         """Those that learn at ``train.input_lr``."""

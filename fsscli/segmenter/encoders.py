@@ -22,7 +22,7 @@ from fsscli.store.bank import by_class, embed
 from fsscli.store.codec import Packed, unpack
 from fsscli.store.files import digest_of
 from fsscli.store.recent import RecentFeatures
-from fsscli.store.weights import Clip, Dino, backbone
+from fsscli.store.weights import Clip, Dino, backbones
 
 Codes = dict[str, Packed]  # of one image, by encoder
 
@@ -38,7 +38,7 @@ class Encoders:
         self.device, self._clip_settings, self._head_reads = device, recipe.clip, model.features(recipe)
         self._names = dict(self._head_reads)
         self._cache, self._loaded, self._loading = RecentFeatures(cache), dict[str, ImageEncoder](), threading.Lock()
-        self._backbones = {name: backbone(name, recipe, self._cache) for name in self._names}
+        self._backbones = backbones(recipe, self._cache)
         self.fitted_blocks: list[str] = []  # DINOv2's, if the model has it
         if "dino" in self._names:
             numbers = [max(1, round(depth * max(recipe.dino.blocks))) for depth in DEPTHS]

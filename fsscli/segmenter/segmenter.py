@@ -22,6 +22,8 @@ from fsscli.errors import FssError, suggest
 from fsscli.formats.files import file_digest
 from fsscli.formats.images import Bands, Picture, describe, locate
 from fsscli.formats.masks import Labels, MaskValue, box_edges, read_mask
+from fsscli.models.base import Architecture
+from fsscli.models.registry import admit, code_of
 from fsscli.progress import Reporter
 from fsscli.segmenter.decision import Prediction, decide
 from fsscli.segmenter.drafting.draft import Draft
@@ -41,7 +43,7 @@ from fsscli.store.runs import Run, locate_weights, runs_in
 
 DEFAULT_WEIGHTS = "fusion-general"
 DEFAULT_SHOTS = 10
-SCORING_ONLY = ("eval.shots", "eval.seeds", "eval.episodes", "eval.batch_size", "features", "data.", "runtime.")
+SCORING_ONLY = ("eval.shots", "eval.seeds", "eval.episode", "eval.batch_size", "features", "data.", "runtime.")
 SHOWN_SIDE = 1024
 
 
@@ -91,6 +93,7 @@ class Segmenter:
         cls,
         weights: str | Path = DEFAULT_WEIGHTS,
         *,
+        arch: str | type[Architecture] | None = None,
         fold: int | None = None,
         device: str = "auto",
         text: bool = True,
@@ -100,14 +103,19 @@ class Segmenter:
         settings: Mapping[str, Any] | None = None,
         reporter: Reporter | None = None,
     ) -> "Segmenter":
-        """``weights`` names shipped weights, a run folder or a taught file. ``settings`` are those of ``--set``."""
-        path = locate_weights(weights)
+        """``weights`` names shipped weights, a run folder or a taught file. ``settings`` are those of ``--set``.
+
+        ``arch`` is the class of the weights, if it is your own.
+        """
+        arch, path = admit(arch) if arch else None, locate_weights(weights)
         found: list[Run] = [TaughtFile(path)] if path.is_file() else runs_in(path)
         chosen = [run for run in found if fold in (None, run.fold)]
         if len(chosen) != 1:
             raise FssError(
                 f"{weights} has the folds {', '.join(str(run.fold) for run in found)}. Choose one with --fold."
             )
+        if arch not in (None, chosen[0].recipe.arch):
+            raise FssError(f"{weights} holds {chosen[0].recipe.arch}, not {arch}. Check --weights and --arch.")
         settings = {**({} if text else {"eval.text": False}), **(settings or {})}
         bands = bands or tuple(chosen[0].facts.get("bands") or ()) or None
         return cls(chosen[0], device, settings, reporter, fit=fit, bands=bands, cache=cache)
@@ -281,6 +289,7 @@ class Segmenter:
     def fingerprint(self) -> str:
         """Changes with anything that a prediction depends on, but the image itself."""
         settings = {k: v for k, v in self.recipe.flat().items() if k not in recipes.BY_CONTENT and "runtime." not in k}
+        settings |= code_of(self.recipe.arch)
         learnt_from = self._learning.fingerprint(*self._examples.snapshot())
         return digest_of([__version__, file_digest(self.run.weights), settings, self.bands, self.classes, learnt_from])
 

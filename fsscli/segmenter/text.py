@@ -5,7 +5,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fsscli.config.settings import Recipe
 from fsscli.errors import FssError
-from fsscli.models.registry import ARCHITECTURES
+from fsscli.models.registry import architecture
 
 
 def text_table(embeddings: list[Tensor], mode: str) -> Tensor:
@@ -15,10 +15,11 @@ def text_table(embeddings: list[Tensor], mode: str) -> Tensor:
 
 
 def text_mode(recipe: Recipe, training: bool = False) -> str:
-    architecture = ARCHITECTURES[recipe.arch]
-    mode = architecture.text_mode(recipe)
+    model = architecture(recipe.arch)
+    mode = model.text_mode(recipe)
     if training or recipe.eval.text or mode == "none":
         return mode
-    if architecture.needs_text(recipe):
-        raise FssError(f"This {recipe.arch} model needs class names. Train one with --set {recipe.arch}.text=none.")
+    if model.needs_text(recipe):
+        remedy = "Train one with --set mtgnet.text=none" if model.family == "mtgnet" else "Leave out --no-text"
+        raise FssError(f"This {recipe.arch} model needs class names. {remedy}.")
     return "none"

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from fsscli.config import yamlfile
 from fsscli.config.settings import Recipe
-from fsscli.errors import FssError, suggest
+from fsscli.errors import FssError, listed, suggest
 from fsscli.models.base import Architecture
-from fsscli.models.registry import ARCHITECTURES
+from fsscli.models.registry import architecture
 from fsscli.store.files import Damaged, check_stamp, load_arrays, save_arrays, stamp, write_text
 
 
@@ -84,9 +84,21 @@ class Run:
 
     def model(self, recipe: Recipe, device: torch.device) -> Architecture:
         """The trained model, ready to predict."""
-        model = ARCHITECTURES[recipe.arch](recipe, self.facts["channels"])
-        model.load_state_dict(self.load(self.weights)[0])
+        model = architecture(recipe.arch)(recipe, self.facts["channels"])
+        self.load_into(model)
         return model.to(device).eval()
+
+    def load_into(self, model: Architecture, whole: bool = True) -> None:
+        """Unless ``whole``, the model may have further weights, which it keeps."""
+        tensors, own = self.load(self.weights)[0], model.state_dict()
+        unfit = [name for name, values in tensors.items() if name not in own or own[name].shape != values.shape]
+        unfit += [name for name in own if whole and name not in tensors]
+        if unfit:
+            raise FssError(
+                f"The weights in {self.folder} do not fit this model, in {listed(unfit, 3)}. "
+                "Use the settings and the code that they were trained with."
+            )
+        model.load_state_dict(tensors, strict=whole)
 
     def metrics(self) -> list[dict[str, float]]:
         """One record a step. A last line cut short by a crash is dropped."""
@@ -106,6 +118,20 @@ def runs_in(path: Path) -> list[Run]:
     if not finished:
         raise FssError(f"{path} has not finished training. Run its fss train command again to resume it.")
     return finished
+
+
+def named_runs(path: Path, folds: list[int] | None) -> list[tuple[Run, int]]:
+    """Each run under ``path`` with the fold to use it on. A single fold's folder serves any."""
+    runs = runs_in(path.expanduser())
+    if folds is None:
+        return [(run, run.fold) for run in runs]
+    if runs[0].folder == path.expanduser() or not runs[0].recipe.data.hold_out:
+        return [(runs[0], fold) for fold in folds]
+    by_fold = {run.fold: run for run in runs}
+    for fold in folds:
+        if fold not in by_fold:
+            raise FssError(f"{path} has no finished fold {fold}. Run its fss train command with --fold {fold}.")
+    return [(by_fold[fold], fold) for fold in folds]
 
 
 def shipped_runs() -> dict[str, Path]:

@@ -15,11 +15,12 @@ from torch import Tensor, nn
 from fsscli import __version__
 from fsscli.config.settings import ClipSettings, DinoSettings, Recipe, ResNetSettings
 from fsscli.devices import hardware
-from fsscli.errors import FssError, suggest
+from fsscli.errors import FssError, listed, suggest
 from fsscli.formats.files import file_digest
 from fsscli.models.encoders import clip, dino, kernels
 from fsscli.models.encoders.base import ImageEncoder, Weights
-from fsscli.models.encoders.resnet import ResNetEncoder
+from fsscli.models.encoders.resnet import STAGES, ResNetEncoder
+from fsscli.models.registry import architecture
 from fsscli.progress import Reporter
 from fsscli.store import hub
 from fsscli.store.files import digest_of
@@ -29,6 +30,13 @@ RANDOM = "random"  # seeded random weights, for tests and benchmarks
 PREPARED_VERSION = 1  # of what the encoders' ``prepare`` functions give in 8 bits
 # As open_clip lists it. Importing open_clip or timm takes seconds, and a prepared encoder needs neither.
 CLIP_REPOSITORIES = {("ViT-B-16-quickgelu", "openai"): "timm/vit_base_patch16_clip_224.openai"}
+# The networks that suit our own blocks, with their patch size and depth. The giant DINOv2 has a gated MLP.
+OWN_BLOCKS = {"test_vit": (16, 6)} | {
+    f"vit_{size}_patch14{registers}_dinov2": (14, depth)
+    for size, depth in (("small", 12), ("base", 12), ("large", 24))
+    for registers in ("", "_reg4")
+}
+ANY_SIZE = {"dynamic_img_size": True, "num_classes": 0}
 
 
 @cache
@@ -74,6 +82,11 @@ class Backbone:
         self.settings, self._store, self._reporter = settings, store or RecentFeatures(), reporter or Reporter()
         self._check_settings()
 
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The names of those that its encoder gives."""
+        raise NotImplementedError
+
     def _check_settings(self) -> None:
         """Refuse what can be told to be wrong before any weights are loaded."""
 
@@ -88,22 +101,32 @@ class Backbone:
     def image_encoder(self, device: torch.device) -> ImageEncoder:
         raise NotImplementedError
 
+    @property
+    def _is_file(self) -> bool:
+        return Path(self.settings.weights).suffix == ".safetensors" or Path(self.settings.weights).is_file()
+
     @cached_property
-    def file(self) -> Path | None:
+    def origin(self) -> Path | str | None:
+        """The file if it is at hand, or else the repository that has it. None for random weights. It asks no server."""
         weights = self.settings.weights
         if weights == RANDOM:
             return None
-        if Path(weights).suffix == ".safetensors" or Path(weights).is_file():
+        if self._is_file:
             if not Path(weights).is_file():
                 raise FssError(f"{self.name}.weights: there is no file {weights}.")
             return Path(weights)
         usual = self._usual_repository()
         if usual and (found := hub.downloaded(usual, self.hub_file)):
             return found
-        repository, what = self.hub_repository(), f"the weights of {self.settings.model}"
-        remedy = f"add --set {self.name}.weights=FILE"
-        found = hub.downloaded(repository, self.hub_file)
-        return found or hub.download(repository, self.hub_file, what, remedy, self._reporter)
+        repository = self.hub_repository()
+        return hub.downloaded(repository, self.hub_file) or repository
+
+    @cached_property
+    def file(self) -> Path | None:
+        if not isinstance(self.origin, str):
+            return self.origin
+        what, remedy = f"the weights of {self.settings.model}", f"add --set {self.name}.weights=FILE"
+        return hub.download(self.origin, self.hub_file, what, remedy, self._reporter)
 
     @cached_property
     def network_id(self) -> dict[str, Any]:
@@ -119,6 +142,8 @@ class Backbone:
 
     def dtype(self, device: torch.device) -> torch.dtype:
         chosen, precision = hardware(device), self.settings.precision
+        if precision == "int8" and not self.has_int8:
+            raise FssError(f"{self.settings.model} has no 8-bit form. Set {self.name}.precision to auto.")
         dtype = chosen.encoder_dtype(precision, self.has_int8)
         if dtype != torch.int8 or kernels.available():
             return dtype
@@ -147,19 +172,29 @@ class Backbone:
                 f"{self.name}.size={size} does not fit {patch}-pixel patches. Use {below} or {below + patch}."
             )
 
-    def _assemble(self, build: Callable[[], nn.Module]) -> Any:
-        if self.file is None:
-            with torch.random.fork_rng(devices=[]):
-                torch.manual_seed(0)
-                return build().eval().requires_grad_(False)
-        with torch.device("meta"):
-            model = build()
+    def _random(self, build: Callable[[], nn.Module]) -> Any:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            return build().eval().requires_grad_(False)
+
+    def _filled(self, model: nn.Module, without: tuple[str, ...] = ()) -> Any:
+        """With the file's weights, but for those whose names begin so."""
+        assert self.file
         try:
-            state = {key: x.float() if x.is_floating_point() else x for key, x in load_file(self.file).items()}
-            model.load_state_dict(state, assign=True)
+            stored = {key: x for key, x in load_file(self.file).items() if not key.startswith(without)}
+            model.load_state_dict(
+                {key: x.float() if x.is_floating_point() else x for key, x in stored.items()}, assign=True
+            )
         except (SafetensorError, RuntimeError) as error:
             raise FssError(f"{self.file} is not a safetensors file of {self.settings.model}'s weights.") from error
         return model.eval().requires_grad_(False)
+
+    def _assemble(self, build: Callable[[], nn.Module]) -> Any:
+        if self.file is None:
+            return self._random(build)
+        with torch.device("meta"):
+            model = build()
+        return self._filled(model)
 
 
 def _listed_config(model: str) -> Path | None:
@@ -173,6 +208,10 @@ def _listed_config(model: str) -> Path | None:
 class Clip(Backbone):
     name, hub_file = "clip", "open_clip_model.safetensors"
     settings: ClipSettings
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return "dense", "mid", "attention"
 
     def _check_settings(self) -> None:
         settings, vision = self.settings, self.config["vision_cfg"]
@@ -258,43 +297,99 @@ class TimmBackbone(Backbone):
         name, names = f"{self.settings.model}.{self.settings.weights}", timm.list_pretrained()
         if name not in names:
             keys = f"{self.name}.model and {self.name}.weights"
-            raise FssError(f"{keys} give {name}, which timm lacks. {suggest(name, names)}")
+            own = [other for other in names if other.startswith(f"{self.settings.model}.")]
+            raise FssError(f"{keys} give {name}, which timm lacks. {suggest(name, own or names)}")
         return self._usual_repository()
 
     def _usual_repository(self) -> str:
         return f"timm/{self.settings.model}.{self.settings.weights}"
 
-    def network(self, names: list[str], family: str, **options: Any) -> Any:
+    def _check_family(self, model: str, family: str, *modules: str) -> None:
         import timm
 
-        model = self.settings.model
+        names = timm.list_models(module=list(modules))
         if model not in names:
             raise FssError(f"{self.name}.model={model} is not one of timm's {family}. {suggest(model, names)}")
-        return self._assemble(lambda: timm.create_model(model, **options))
+
+    def network(self, **options: Any) -> Any:
+        import timm
+
+        return self._assemble(lambda: timm.create_model(self.settings.model, **options))
+
+
+@cache
+def _patch_and_depth(model: str) -> tuple[int, int]:
+    """Of a timm transformer, if it gives a grid of tokens at any size."""
+    import timm
+
+    try:
+        with torch.device("meta"):
+            network = timm.create_model(model, **ANY_SIZE)
+        if type(network.patch_embed) is not timm.layers.PatchEmbed or not network.dynamic_img_size:
+            raise TypeError("it has no plain patch embedding")
+        return network.patch_embed.patch_size[0], len(network.blocks)
+    except (TypeError, AttributeError, AssertionError, ValueError, RuntimeError) as error:
+        raise FssError(f"dino.model={model} is not a plain vision transformer ({error}). Choose another.") from error
 
 
 class Dino(TimmBackbone):
+    """DINOv2 runs on our own blocks, and any other plain vision transformer on timm's."""
+
     name = "dino"
     settings: DinoSettings
 
-    def image_encoder(self, device: torch.device) -> ImageEncoder:
-        weights = self._prepared(lambda dtype: dino.prepare(self.transformer(), device, dtype), device)
-        depth = int(weights["depth"])
-        self._check_patches(len(weights["patches"]))
+    @property
+    def features(self) -> tuple[str, ...]:
+        return *dino.block_names(self.settings).values(), "colour"
+
+    def _check_settings(self) -> None:
+        model = self.settings.model
+        self.has_int8 = model in OWN_BLOCKS
+        if not self.has_int8:
+            self._check_family(model.partition(".")[0], "vision transformers", "vision_transformer", "eva", "deit")
+        patch, depth = OWN_BLOCKS.get(model) or _patch_and_depth(model)
+        self._check_patches(patch)
         if max(self.settings.blocks) > depth:
-            raise FssError(f"{self.settings.model} has {depth} blocks. Keep dino.blocks within that.")
-        return dino.DinoEncoder(weights, self.settings)
+            raise FssError(f"{model} has {depth} blocks. Keep dino.blocks within that.")
+        if not self.has_int8 and self._is_file and "." not in model:
+            self._check_one_normalisation()
+
+    def _check_one_normalisation(self) -> None:
+        """A file does not say how its pixels were normalised, and a network's published weights may differ in that."""
+        import timm
+
+        tagged = timm.list_pretrained(f"{self.settings.model}.*")
+        configs = [timm.get_pretrained_cfg(name) for name in tagged]
+        if len({(*config.mean, *config.std, *config.input_size) for config in configs}) > 1:
+            raise FssError(
+                f"timm's weights of {self.settings.model} expect different inputs. "
+                f"Say which the file is like, with dino.model set to one of: {listed(tagged)}."
+            )
+
+    def image_encoder(self, device: torch.device) -> ImageEncoder:
+        if self.has_int8:
+            weights = self._prepared(lambda dtype: dino.prepare(self.transformer(), device, dtype), device)
+            return dino.DinoEncoder(weights, self.settings)
+        return dino.TimmEncoder(self.transformer(), self.settings, device, self.dtype(device))
 
     def transformer(self) -> Any:
         import timm
 
-        names = timm.list_models(["*_dinov2", "test_vit"], exclude_filters="*giant*")  # the giant has a gated MLP
-        return self.network(names, "small, base or large DINOv2 models")
+        if self.has_int8:
+            return self.network()
+        name = self.settings.model
+        name += "" if self.file is None or self._is_file else f".{self.settings.weights}"
+        model = self._random(lambda: timm.create_model(name, **ANY_SIZE))  # no file holds its rotary tables
+        return self._filled(model, without=("head.", "head_dist.")) if self.file else model
 
 
 class ResNet(TimmBackbone):
     name, has_int8 = "resnet", False
     settings: ResNetSettings
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return tuple(STAGES)
 
     def _check_settings(self) -> None:
         size, stride = self.settings.size, self.settings.stride
@@ -303,19 +398,28 @@ class ResNet(TimmBackbone):
             raise FssError(
                 f"resnet.size={size} must be one over a multiple of {stride}. Use {below} or {below + stride}."
             )
+        self._check_family(self.settings.model, "ResNets", "resnet")
 
     def image_encoder(self, device: torch.device) -> ImageEncoder:
-        import timm
-
-        names = timm.list_models(module="resnet")
-        network = self.network(names, "ResNets", output_stride=self.settings.stride, zero_init_last=False)
+        network = self.network(output_stride=self.settings.stride, zero_init_last=False)
         return ResNetEncoder(network, self.settings, device, self.dtype(device))
 
 
 BACKBONES: dict[str, type[Backbone]] = {"clip": Clip, "dino": Dino, "resnet": ResNet}
 
 
-def backbone(
-    name: str, recipe: Recipe, store: RecentFeatures | None = None, reporter: Reporter | None = None
-) -> Backbone:
-    return BACKBONES[name](getattr(recipe, name), store, reporter)
+def backbones(
+    recipe: Recipe, store: RecentFeatures | None = None, reporter: Reporter | None = None
+) -> dict[str, Backbone]:
+    """Those that the recipe's architecture reads. All are checked before any is downloaded."""
+    needs, found = architecture(recipe.arch).features(recipe), {}
+    if not needs or not needs.keys() <= BACKBONES.keys():
+        raise FssError(f"{recipe.arch} asks for the encoders {list(needs)}. Choose from: {listed(BACKBONES)}.")
+    for name, features in needs.items():
+        own = found[name] = BACKBONES[name](getattr(recipe, name), store, reporter)
+        if not features or not set(features) <= set(own.features):
+            raise FssError(
+                f"{recipe.arch} asks {name} for {features!r}. Give a tuple of these: {listed(own.features)}."
+            )
+        _ = own.origin
+    return found

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-from fsscli.config.grid import Cell, Grid
+from fsscli.config.grid import Cell, Grid, Published
+from fsscli.data.dataset import BENCHMARKS
+from fsscli.data.folds import FOLDS
 from fsscli.experiments.report import plots
 from fsscli.experiments.report.scores import caveats, mean_fb_iou, mean_miou
 from fsscli.formats.names import benchmark_key
@@ -72,7 +75,7 @@ def comparisons(grid: Grid, cells: Sequence[CellResult]) -> list[dict[str, Any]]
 
 
 def table(grid: Grid, cells: Sequence[CellResult], rows: list[dict[str, Any]]) -> Table:
-    by_class = rows[0]["class"] is not None
+    by_class, benchmark = rows[0]["class"] is not None, BENCHMARKS[grid.benchmark or "pascal"].name
     columns: dict[str, list[Value]] = {"class": [row["class"] for row in rows]} if by_class else {}
     columns["cell"] = [row["name"] for row in rows]
     if not by_class and len(rows[0]["folds"]) > 1:
@@ -90,8 +93,23 @@ def table(grid: Grid, cells: Sequence[CellResult], rows: list[dict[str, Any]]) -
     )
     if any(row["paper"] is not None for row in rows):
         columns["paper"] = [row["paper"] for row in rows]
-        notes.append("The paper's figures are for the complete PASCAL-5i and its own training recipe.")
-    return Table(grid.title, list(columns), [list(row) for row in zip(*columns.values(), strict=True)], notes)
+        folds = ", ".join(map(str, grid.folds))
+        notes.append(f"The paper's figures are for fold {folds} of the complete {benchmark}, and its own recipe.")
+    lines = [list(row) for row in zip(*columns.values(), strict=True)]
+    if grid.published and not by_class:
+        published = [_published(row, list(rows[0]["folds"])) for row in grid.published]
+        lines += [[row.get(name) for name in columns] for row in published]
+        notes.append(f"Published rows are as the paper prints them, for the complete {benchmark}.")
+    return Table(grid.title, list(columns), lines, notes)
+
+
+def _published(row: Published, folds: list[int]) -> dict[str, Value]:
+    """Its cells by column. If only some folds were scored, its mean is over those."""
+    by_fold = {f"fold {fold}": row.folds[fold] for fold in folds if fold < len(row.folds)}
+    cells: dict[str, Value] = {"cell": f"published: {row.name}", **by_fold}
+    if len(folds) == len(FOLDS):
+        return cells | {"mIoU": row.miou, "FB-IoU": row.fb_iou}
+    return cells | {"mIoU": fmean(by_fold.values()) if len(by_fold) == len(folds) else None}
 
 
 def write(folder: Path, summary: Table, cells: Sequence[CellResult], rows: list[dict[str, Any]]) -> list[Path]:

@@ -39,8 +39,9 @@ def draw(evaluation: Evaluation, episode: Episode) -> Drawing:
     experiment.prepare(views_of([episode]))
     query, support, name = episode.query.image, episode.supports[0].image, dataset.name_of(episode.label)
     image, labels = read_image(dataset.image_path(query)), dataset.labels(query)
+    value = dataset.value_of(query, episode.label)
     predicted = (next(evaluation.predict([episode]))[1] > evaluation.threshold).cpu().numpy()
-    score = iou(np.array(count_pixels(predicted, labels, episode.label)))
+    score = iou(np.array(count_pixels(predicted, labels, value)))
     maps = {
         key: values[0].cpu().numpy()
         for key, values in evaluation.model.priors(next(evaluation.batches([episode]))[1]).items()
@@ -51,11 +52,14 @@ def draw(evaluation: Evaluation, episode: Episode) -> Drawing:
     if by_description is not None:
         texts = zip(experiment.prompts.descriptions[name], by_description, strict=False)  # the rest is padding
         descriptions = [(text, pictures.with_heat(image, values)) for text, values in texts]
-        descriptions += [priors["acc"], priors["glb"]]
-    example, marked = read_image(dataset.image_path(support)), dataset.labels(support) == episode.label
+        descriptions += [priors[key] for key in ("acc", "glb") if key in priors]
+    example, marked = (
+        read_image(dataset.image_path(support)),
+        dataset.labels(support) == dataset.value_of(support, episode.label),
+    )
     return Drawing(
         (f"support: {name}", pictures.with_mask(example, marked, pictures.SUPPORT)),
-        (f"truth: {dataset.samples[query].name}", pictures.with_mask(image, labels == episode.label, pictures.TRUTH)),
+        (f"truth: {dataset.samples[query].name}", pictures.with_mask(image, labels == value, pictures.TRUTH)),
         (f"prediction, IoU {score:.0f}", pictures.with_mask(image, predicted, pictures.PREDICTION)),
         list(priors.values()),
         descriptions,
@@ -87,7 +91,7 @@ def _extremes(evaluations: Sequence[Evaluation], results: Sequence[Result], sign
     for evaluation, result in zip(evaluations, results, strict=True):
         for episode, score in zip(evaluation.episodes[0], iou(result.scores.counts[0]), strict=True):
             area = evaluation.experiment.dataset.areas[episode.query.image, episode.label]
-            ranked.append(((area < evaluation.experiment.recipe.data.min_pixels, sign * score), evaluation, episode))
+            ranked.append(((area < result.facts["settings"]["data.min_pixels"], sign * score), evaluation, episode))
     chosen: dict[int, tuple[Evaluation, Episode]] = {}
     for _, evaluation, episode in sorted(ranked, key=lambda entry: entry[0]):
         chosen.setdefault(episode.query.image, (evaluation, episode))
@@ -113,7 +117,8 @@ def _loss_curves(names: Sequence[str], runs: Sequence[Sequence[Evaluation]]) -> 
 def _settings(names: Sequence[str], runs: Sequence[Sequence[Evaluation]]) -> Table:
     """The settings in which the runs differ; all of them for a single run."""
     experiments = [evaluations[0].experiment for evaluations in runs]
-    flats = [{key: value for key, value in e.recipe.flat().items() if key in e.trained_settings()} for e in experiments]
+    both = [(e.recipe.flat(), e.trained_settings()) for e in experiments]
+    flats = [{key: value for key, value in flat.items() if key in trained} for flat, trained in both]
     keys = dict.fromkeys(key for flat in flats for key in flat)
     rows: list[list[Value]] = [[key, *(str(flat.get(key, "")) for flat in flats)] for key in keys]
     if len(runs) == 1:

@@ -1,10 +1,12 @@
 """An evaluation as JSON and as tables."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fsscli.errors import listed
 from fsscli.formats.tables import Table, Value
 from fsscli.store.results import Result
 
@@ -18,7 +20,9 @@ def mean_fb_iou(results: Sequence[Result]) -> float:
 
 
 def spread(results: Sequence[Result]) -> float | None:
-    """The standard deviation over seeds of the mean over folds."""
+    """The standard deviation over seeds of the mean over folds. None if the seeds only repeat each other."""
+    if all(result.scores.is_exhausted for result in results):
+        return None
     by_seed = [result.scores.miou_by_seed for result in results]
     seeds = min(map(len, by_seed))
     return float(np.mean([scores[:seeds] for scores in by_seed], 0).std(ddof=1)) if seeds > 1 else None
@@ -30,22 +34,34 @@ def caveats(results: Sequence[Result]) -> list[str]:
     rules = sorted({result.facts["recipe"]["data"]["novel_images"] for result in results})
     text = "" if facts["recipe"]["eval"].get("text", True) else "no class names, "
     seeds = "1 seed" if facts["seeds"] == 1 else f"{facts['seeds']} seeds"
+    episodes = f"{seeds} of {facts['episodes']:,} episodes"
+    if all(result.scores.is_exhausted for result in results):
+        episodes = f"{sum(result.scores.episodes for result in results):,} distinct episodes"
+    elif "list" in facts:
+        episodes += f" from {Path(facts['recipe']['eval']['episode_list']).name}"
+    if own_folds := facts["recipe"]["data"].get("folds"):
+        episodes += f"; folds from {Path(own_folds).name}"
     notes = [
         f"Data: {facts['data_title']}, fingerprint {facts['data']}. {facts['shots']}-shot, {text}"
-        f"{seeds} of {facts['episodes']:,} episodes; data.novel_images={' and '.join(rules)}."
+        f"{episodes}; data.novel_images={' and '.join(rules)}."
     ]
     for result in results:
         fold, left_out = result.facts["fold"], result.facts["left_out"]
+        if result.scores.is_exhausted:
+            notes.append(
+                f"Fold {fold} has only {result.scores.episodes:,} distinct episodes, which every seed repeats. "
+                "Its score is rough, and has no spread."
+            )
         if result.facts["trained_on"]:
             notes.append(
-                f"Fold {fold} is NOT a few-shot score: the model trained on {', '.join(result.facts['trained_on'])}."
+                f"Fold {fold} is NOT a few-shot score: the model trained on {listed(result.facts['trained_on'])}."
             )
         if left_out:
-            counts = ", ".join(f"{name} ({count})" for name, count in left_out.items())
+            counts = listed(f"{name} ({count})" for name, count in left_out.items())
             notes.append(f"Fold {fold}, left out of the mean for too few images: {counts}.")
         undrawn = [name for name, count in result.scores.episodes_per_class.items() if not count]
         if undrawn:
-            notes.append(f"Fold {fold}, left out of the mean because no episode drew them: {', '.join(undrawn)}.")
+            notes.append(f"Fold {fold}, left out of the mean because no episode drew them: {listed(undrawn)}.")
     return list(dict.fromkeys(notes))
 
 
@@ -68,7 +84,7 @@ def summary(results: Sequence[Result]) -> dict[str, Any]:
         "miou": mean_miou(results),
         "miou_std": spread(results),
         "fb_iou": mean_fb_iou(results),
-        "episodes": sum(result.scores.labels.size for result in results),
+        "episodes": sum(result.scores.episodes for result in results),
         "distinct_episodes": sum(result.computed for result in results),
         "seconds": sum(result.seconds for result in results),
         "shots": facts["shots"],
@@ -94,7 +110,7 @@ def tables(results: Sequence[Result]) -> list[Table]:
     ]
     notes = caveats(results)
     if small := sum(result.facts["too_small"] for result in results):
-        least = results[0].facts["recipe"]["data"]["min_pixels"]
+        least = results[0].facts["settings"]["data.min_pixels"]
         notes.append(f"{small} images were not queried: their test classes cover under {least:,} pixels.")
     if results[0].facts["prior"]:
         thresholds = ", ".join(f"{result.facts['threshold']:g}" for result in results)

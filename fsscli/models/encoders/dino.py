@@ -1,4 +1,4 @@
-"""DINOv2 as a dense encoder."""
+"""DINOv2 as a dense encoder, and any other of timm's plain vision transformers in its place."""
 
 from typing import Any
 
@@ -27,6 +27,11 @@ COLOUR_SCALE = 4  # pixels along a side of a cell
 def block_names(settings: DinoSettings) -> dict[int, str]:
     """The feature of each of ``dino.blocks``, from the first block to the last."""
     return {number: f"block{number}" for number in sorted(settings.blocks)}
+
+
+def _colour(pixels: Tensor, grid: int) -> Tensor:
+    small = F.interpolate(pixels, (COLOUR_SCALE * grid,) * 2, mode="bilinear", antialias=True)
+    return F.pixel_unshuffle(small, COLOUR_SCALE).permute(0, 2, 3, 1)
 
 
 def _rotate(x: Tensor, angles: Tensor) -> Tensor:
@@ -80,8 +85,7 @@ class DinoEncoder:
         pixels = normalise(images, *IMAGENET)
         x = patches(pixels, self.patch) @ self.patches + self.positions
         x = torch.cat([self.prefix.expand(len(x), -1, -1), x], 1)
-        small = F.interpolate(pixels, (COLOUR_SCALE * self.grid,) * 2, mode="bilinear", antialias=True)
-        features = {"colour": F.pixel_unshuffle(small, COLOUR_SCALE).permute(0, 2, 3, 1)}
+        features = {"colour": _colour(pixels, self.grid)}
         for number, block in enumerate(self.blocks, 1):
             x = block(x)
             if number in self.wanted:
@@ -89,3 +93,21 @@ class DinoEncoder:
                 tokens = F.layer_norm(plain, plain.shape[-1:], self.norm["weight"], self.norm["bias"], self.eps)
                 features[self.wanted[number]] = F.normalize(tokens, dim=-1).unflatten(1, (self.grid, self.grid))
         return features
+
+
+class TimmEncoder:
+    """The features of ``DinoEncoder`` from timm's own forward pass, for networks with other blocks than DINOv2's."""
+
+    def __init__(self, model: Any, settings: DinoSettings, device: torch.device, dtype: torch.dtype) -> None:
+        self.model, self.wanted, self.dtype = model.to(device), block_names(settings), dtype
+
+    @torch.no_grad()
+    def __call__(self, images: Tensor) -> Features:
+        pixels = normalise(images, self.model.pretrained_cfg["mean"], self.model.pretrained_cfg["std"])
+        with torch.autocast(images.device.type, self.dtype, self.dtype != torch.float32):
+            maps = self.model.forward_intermediates(
+                pixels, [number - 1 for number in self.wanted], norm=True, stop_early=True, intermediates_only=True
+            )
+        tokens = [F.normalize(values.permute(0, 2, 3, 1).float(), dim=-1) for values in maps]
+        colour = _colour(normalise(images, *IMAGENET), tokens[0].shape[1])
+        return {"colour": colour} | dict(zip(self.wanted.values(), tokens, strict=True))

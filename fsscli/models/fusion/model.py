@@ -60,6 +60,7 @@ def _blocks(recipe: Recipe) -> tuple[str, str]:
 
 
 class Fusion(Architecture):
+    family = "fusion"
     centre: Tensor
     spread: Tensor
 
@@ -101,6 +102,11 @@ class Fusion(Architecture):
     @classmethod
     def needs_text(cls, recipe: Recipe) -> bool:
         return False
+
+    @staticmethod
+    def idle_settings(recipe: Recipe) -> set[str]:
+        idle = set() if recipe.fusion.shapes else {"fusion.dropout"}
+        return idle if "text" in recipe.fusion.cues else idle | {"fusion.text_dropout", "fusion.wrong_text"}
 
     @staticmethod
     def vocabulary(recipe: Recipe) -> tuple[str, ...]:

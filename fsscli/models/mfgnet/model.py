@@ -41,6 +41,8 @@ class Level:
 
 
 class Mfgnet(Architecture):
+    family = "mfgnet"
+
     def __init__(self, recipe: Recipe, channels: dict[str, int]) -> None:
         super().__init__(recipe, channels, align_corners=True)
         self.settings = settings = recipe.mfgnet
@@ -63,6 +65,11 @@ class Mfgnet(Architecture):
     @staticmethod
     def features(recipe: Recipe) -> dict[str, tuple[str, ...]]:
         return {"resnet": LEVELS}
+
+    @staticmethod
+    def idle_settings(recipe: Recipe) -> set[str]:
+        levels = {"mfgnet.srm": recipe.mfgnet.srm_levels, "mfgnet.guide": recipe.mfgnet.guide_levels}
+        return {key for key, own in levels.items() if not own}
 
     @staticmethod
     def prior_names() -> tuple[str, ...]:

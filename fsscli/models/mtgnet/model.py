@@ -22,6 +22,8 @@ def _decoder_features(recipe: Recipe) -> tuple[str, ...]:
 
 
 class Mtgnet(Architecture):
+    family = "mtgnet"
+
     def __init__(self, recipe: Recipe, channels: dict[str, int]) -> None:
         super().__init__(recipe, channels)
         self.settings = settings = recipe.mtgnet
@@ -42,6 +44,14 @@ class Mtgnet(Architecture):
     @staticmethod
     def can_rescore(key: str, value: Any) -> bool:
         return key == "mtgnet.tau" or (key == "mtgnet.text" and value != "none")
+
+    @staticmethod
+    def idle_settings(recipe: Recipe) -> set[str]:
+        settings = recipe.mtgnet
+        idle = {"mtgnet.mtpr", "mtgnet.taff"} if settings.text == "none" else set()
+        if not settings.mtpr and not settings.taff:
+            idle.add("mtgnet.text")
+        return idle | {"mtgnet.tau"} if idle and not settings.fcwa else idle
 
     @staticmethod
     def prior_names() -> tuple[str, ...]:
