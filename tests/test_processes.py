@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 from conftest import TINY_FLAGS
+from forked import Forked
 from PIL import Image
 
 from fsscli.store.cache import FeatureCache
@@ -25,6 +26,8 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 def start(*words, launcher=(), wrapper=(), tiny=True, environment=None, **options):
     """With one thread, so that several can share few cores."""
     arguments = [words[0], *(TINY_FLAGS if tiny else []), *words[1:], "--json"]
+    if not (launcher or wrapper or environment or options):
+        return Forked(arguments, os.environ | {"CUDA_VISIBLE_DEVICES": ""})
     return python(*launcher, "-m", "fsscli", *arguments, wrapper=wrapper, environment=environment, **options)
 
 

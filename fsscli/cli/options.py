@@ -35,7 +35,7 @@ RecipeName = Annotated[
     str | None, Option("--recipe", help="A recipe's name or file. Default: the paper's on PASCAL and COCO, else quick.")
 ]
 Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")]
-Fold = Annotated[str | None, Option("--fold", help="0 to 3, a list such as 0,2, or all. Default: 0.")]
+Fold = Annotated[str | None, Option("--fold", help="A fold such as 2, a list such as 0,2, or all. Default: 0.")]
 Shots = Annotated[int | None, Option("--shots", help="Supports in an episode.")]
 Seeds = Annotated[int | None, Option("--seeds", help="Number of seeds to score with.")]
 Episodes = Annotated[int | None, Option("--episodes", help="Test episodes for each seed.")]
