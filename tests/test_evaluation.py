@@ -108,7 +108,8 @@ def test_each_image_is_encoded_once(session, run, monkeypatch, features):
     )
     job = evaluation(session, run, features=features, eval__episodes=60)
     job.score()
-    assert sum(encoded) == len(job.pools.queries) * len(job.experiment.needs)
+    sized = features == "cache"  # one more tells whether the disk has room
+    assert sum(encoded) == (len(job.pools.queries) + sized) * len(job.experiment.needs)
 
 
 def test_a_priors_threshold_does_not_depend_on_val_labels(session, voc):

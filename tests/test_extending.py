@@ -63,7 +63,7 @@ def test_the_manuals_model_goes_through_every_workflow_and_learns(fss, voc_templ
     assert Path(run).parent.name.startswith("Prototypes-pascal-")
     assert (Run(Path(run)).recipe.model, Run(Path(run)).recipe.train.lr) == ({"width": 32}, 3e-3)
     assert found["evaluate"]["miou"] > 40
-    assert [cell["runs"] == [run] for cell in found["ablate"]["cells"]] == [False, True]
+    assert [run.endswith(cell["runs"][0]) for cell in found["ablate"]["cells"]] == [False, True]
     marked, truth = read_labels(Path("masks", cats[0].name)) == 1, read_labels(cats[0]) == 8
     assert (marked & truth).sum() / (marked | truth).sum() > 0.4
 

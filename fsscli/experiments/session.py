@@ -105,10 +105,10 @@ class Session:
 
     def recipe(self, name: str | None, arch: str | None, overrides: Mapping[str, Any]) -> Recipe:
         """The named recipe, or this data set's default one, with ``overrides`` applied."""
-        name = self.recipe_name(name, overrides)
-        recipe = _layered(name, overrides.get("arch", arch), overrides, overrides.get("train.weights"))
+        name, arch = self.recipe_name(name, overrides), overrides.get("arch", arch)
+        recipe = _layered(name, arch, overrides, overrides.get("train.weights"))
         if recipe.train.weights and "train.weights" not in overrides:  # the recipe's file names them
-            recipe = _layered(name, recipe.arch, overrides, recipe.train.weights)
+            recipe = _layered(name, arch, overrides, recipe.train.weights)
         return with_own_settings(recipes.with_absolute_paths(recipe))
 
 
