@@ -10,6 +10,7 @@ from conftest import LEARNING, read_set, tiny_recipe, trained
 from PIL import Image
 
 from fsscli.config.settings import DataSettings
+from fsscli.data.episode_list import read_episodes
 from fsscli.data.episodes import Episode, View
 from fsscli.data.examples import read_examples
 from fsscli.data.folds import all_pools, folds_of
@@ -106,6 +107,19 @@ def test_a_batch_of_a_wide_set_has_each_episodes_own_masks(lvis):
     (batch,) = experiment.batches([episodes])
     assert batch.targets[:, 4, [4, 24, 40, 60]].tolist() == [[1, 0, 255, 0], [0, 0, 255, 0]]
     assert batch.inputs.support_masks[:, 0, 4, [4, 24]].tolist() == [[False, True], [True, False]]
+
+
+def test_a_listed_train_image_is_not_taken_for_the_val_image_of_its_name(lvis):
+    dataset = read_set(lvis)
+    Path("list.csv").write_text(f"class,query,supports\n{class_name(255)},46,coco/val2017/255.jpg")
+    ((episode,),) = read_episodes(Path("list.csv"), dataset, 0, [255])
+    assert [dataset.samples[view.image].path for view in (episode.query, *episode.supports)] == [
+        "val2017/46.jpg",
+        "val2017/255.jpg",
+    ]
+    Path("list.csv").write_text(f"class,query,supports\n{class_name(255)},46,train2017/255.jpg")
+    with pytest.raises(FssError, match="no val image is called train2017"):
+        read_episodes(Path("list.csv"), dataset, 0, [255])
 
 
 def test_examples_come_from_the_named_classes_of_a_wide_set(lvis, fss):

@@ -47,8 +47,8 @@ class _Images:
     def __init__(self, dataset: Dataset) -> None:
         self._by_name: dict[str, set[int]] = defaultdict(set)
         self._by_ending: dict[tuple[str, ...], set[int]] = defaultdict(set)
-        for index in dataset.in_split("val").nonzero()[0].tolist():
-            sample = dataset.samples[index]
+        self._is_val = dataset.in_split("val")
+        for index, sample in enumerate(dataset.samples):  # all, so that train/5.jpg is not taken for val/5.jpg
             self._by_name[sample.name].add(index)
             path = PureWindowsPath(sample.path)  # it takes both kinds of slash
             for parts in (path.parts, (*path.parts[:-1], path.stem)):
@@ -58,11 +58,12 @@ class _Images:
     def view(self, name: str, where: str) -> View:
         parts = PureWindowsPath(name).parts
         endings = (self._by_ending.get(parts[start:]) for start in range(len(parts)))
-        found = self._by_name.get(name) or next(filter(None, endings), set())
+        named = self._by_name.get(name) or next(filter(None, endings), set[int]())
+        found = [index for index in named if self._is_val[index]]
         if len(found) != 1:
             fault = f"{len(found)} val images fit" if found else "no val image is called"
             raise FssError(f"{where}: {fault} {name or 'nothing'}. Give a val image's name, or its path in the set.")
-        return View(next(iter(found)))
+        return View(found[0])
 
 
 def _episode(dataset: Dataset, images: _Images, label: int, row: dict[str, str], where: str) -> Episode:

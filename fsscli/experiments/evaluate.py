@@ -44,7 +44,7 @@ def count_pixels(predicted: NDArray[np.bool_], labels: Labels, label: int) -> tu
 
 
 def _pools_of(lists: list[list[Episode]]) -> Pools:
-    images = defaultdict(set)
+    images: dict[int, set[int]] = defaultdict(set)
     for episode in chain.from_iterable(lists):
         images[episode.label].update(view.image for view in views_of([episode]))
     pools = {label: sorted(images[label]) for label in sorted(images)}

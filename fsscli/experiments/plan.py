@@ -21,6 +21,7 @@ from fsscli.store.runs import Run
 
 # What is stored beside the weights and the counts.
 LOG_LINE_BYTES, TENSOR_HEADER_BYTES, RUN_BYTES, RESULT_BYTES = 85, 100, 7000, 4500
+KEPT_ENCODERS = 2  # stay loaded for the first job; a grid may have many more
 TIMED_TRAINING = ("train.shots", "train.max_shots", "train.batch_size", "train.optimizer", "train.precision")
 
 
@@ -77,6 +78,8 @@ class Plan:
     def _encode(self, step: str, source: FeatureSource, views: float, size: int = 0) -> None:
         if source.id not in self._encoding:
             self._encoding[source.id] = probe.encoding_seconds(source)
+            if len(self._encoding) > KEPT_ENCODERS:
+                self._session.encoders.pop(source.id, None)
         self._add(step, "views", views, views * self._encoding[source.id] / self._session.group.size, size)
 
     def cache(self, experiment: Experiment, views: Iterable[View], or_live: bool = True) -> list[FeatureSource]:
