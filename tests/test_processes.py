@@ -20,22 +20,20 @@ from PIL import Image
 from fsscli.store.cache import FeatureCache
 from fsscli.store.runs import Run
 
-ONE_THREAD = {"OMP_NUM_THREADS": "1"}
+LOCAL = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
 
 
 def start(*words, launcher=(), wrapper=(), tiny=True, environment=None, **options):
     """With one thread, so that several can share few cores."""
     arguments = [words[0], *(TINY_FLAGS if tiny else []), *words[1:], "--json"]
     if not (launcher or wrapper or environment or options):
-        return Forked(arguments, os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+        return Forked(arguments, os.environ | LOCAL)
     return python(*launcher, "-m", "fsscli", *arguments, wrapper=wrapper, environment=environment, **options)
 
 
 def python(*arguments, wrapper=(), environment=None, **options):
     command = [*wrapper, sys.executable, *map(str, arguments)]
-    environment = (
-        os.environ | ONE_THREAD | {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"} | (environment or {})
-    )
+    environment = os.environ | LOCAL | (environment or {})
     return subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment, **options
     )
@@ -88,8 +86,13 @@ def under_torchrun(*words, **options):
     return start(*words, "--workdir", "two", launcher=[*launcher, f"--master-port={free_port()}"], **options)
 
 
-def torchrun(*words):
-    return result(under_torchrun(*words))
+def as_two(command, *words):
+    """The leader's result, from two processes with torchrun's environment."""
+    arguments = [command, *TINY_FLAGS, *words, "--workdir", "two", "--json"]
+    leader, other = [Forked(arguments, os.environ | LOCAL | rank) for rank in two_ranks()]
+    found = result(leader)
+    assert (other.communicate(timeout=60)[0], other.returncode) == ("", 0)
+    return found
 
 
 def two_ranks():
@@ -99,20 +102,20 @@ def two_ranks():
 
 
 def test_two_processes_give_the_results_of_one(fss):
-    assert torchrun("cache-features")["encoded"] == fss("cache-features", "--device", "cpu", "--json").json["encoded"]
+    assert as_two("cache-features")["encoded"] == fss("cache-features", "--device", "cpu", "--json").json["encoded"]
     assert cached("two") == cached("fss-work")
     # Five episodes do not divide by two, and every dropout is on.
     flags = ["--set", "train.batch_size=5", "--set", "train.max_episodes=30", "--set", "mtgnet.dropout=0.1"]
     flags += ["--set", "train.lr=1e-4", "--set", "train.input_lr=1e-4", "--device", "cpu"]
-    (two,), (one,) = torchrun("train", *flags)["runs"], fss("train", *flags, "--json").json["runs"]
+    (two,), (one,) = as_two("train", *flags)["runs"], fss("train", *flags, "--json").json["runs"]
     assert losses(two) == pytest.approx(losses(one), rel=1e-4)
     scored = [
-        run("evaluate", "--prior", "visual", "--device", "cpu") for run in (torchrun, lambda *w: fss(*w, "--json").json)
+        run("evaluate", "--prior", "visual", "--device", "cpu") for run in (as_two, lambda *w: fss(*w, "--json").json)
     ]
     assert scored[0]["miou"] == pytest.approx(scored[1]["miou"], abs=0.01)
     assert scored[0]["miou"] > 5
     grid = ["--arch", "fusion", "--vary", "train.seed=1,2", "--set", "runtime.micro_batch=1", "--device", "cpu"]
-    cells = torchrun("ablate", *grid)["cells"], fss("ablate", *grid[:4], "--device", "cpu", "--json").json["cells"]
+    cells = as_two("ablate", *grid)["cells"], fss("ablate", *grid[:4], "--device", "cpu", "--json").json["cells"]
     for two, one in zip(*cells, strict=True):
         assert losses(two["runs"][0]) == pytest.approx(losses(one["runs"][0]), rel=1e-4)
         assert two["miou"] == pytest.approx(one["miou"], abs=0.1)
@@ -273,11 +276,15 @@ def test_a_read_only_work_folder_is_named():
     assert "Permission denied: 'locked" in message
 
 
+# The hub's client would wait between its retries.
+IMPATIENT = "import time; time.sleep = lambda seconds: None; from fsscli.cli.main import main; main()"
+
+
 def test_without_a_network_the_model_and_the_remedy_are_named(voc_template, tmp_path):
     with socket.socket() as closed:  # bound and not listening, so it refuses every connection
         closed.bind(("127.0.0.1", 0))
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "NO_PROXY": "127.0.0.1"}
         hub |= {"HF_HOME": str(tmp_path / "hub"), "HF_HUB_CACHE": str(tmp_path / "hub")}
-        message = failure(start("prompts", "build", tiny=False, environment=hub))
+        message = failure(python("-c", IMPATIENT, "prompts", "build", environment=hub))
     assert "ViT-B-16-quickgelu" in message
     assert "--set clip.weights=FILE" in message
