@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from itertools import islice, repeat
-from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +23,7 @@ from fsscli.store.codec import Packed
 from fsscli.training.group import ProcessGroup
 from fsscli.training.optimiser import Optimiser
 
-MOST_CALLS, ENOUGH_SECONDS = 3, 0.5
+MOST_CALLS, ENOUGH_SECONDS = 3, 3.0
 CANDIDATES = 100  # batches, or episodes, among which a typical one is sought
 
 
@@ -56,14 +55,14 @@ def _standing_in(experiment: Experiment) -> Experiment:
 
 
 def _seconds(job: Callable[[], object]) -> float:
-    """The first call only warms up."""
+    """The first call only warms up. Of the others the quickest counts, since memory is still being mapped."""
     job()
     times: list[float] = []
     while len(times) < MOST_CALLS and sum(times) < ENOUGH_SECONDS:
         started = time.perf_counter()
         job()
         times.append(time.perf_counter() - started)
-    return median(times)
+    return min(times)
 
 
 def _by_typicality[Group: Sequence[Episode]](dataset: Dataset, groups: Iterable[Group]) -> list[Group]:
