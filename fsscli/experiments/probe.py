@@ -55,7 +55,7 @@ def _standing_in(experiment: Experiment) -> Experiment:
 
 
 def _seconds(job: Callable[[], object]) -> float:
-    """The first call only warms up. Of the others the quickest counts, since memory is still being mapped."""
+    """The first call only warms up. Of the others, the least disturbed one counts."""
     job()
     times: list[float] = []
     while len(times) < MOST_CALLS and sum(times) < ENOUGH_SECONDS:
@@ -83,7 +83,7 @@ def encoding_seconds(source: FeatureSource) -> float:
     images, workers = len(source.pixels.dataset.samples), machine.workers if workers is None else workers
     spread = [View(image) for image in np.linspace(0, images - 1, MOST_CALLS).astype(int).tolist()]
     reading = _seconds(lambda: source.pixels(spread)) / len(spread)
-    pixels = torch.cat([source.pixels([View(0)])["pixels"]] * machine.images_at_once(machine.encode_batch))
+    pixels = torch.cat([source.pixels([View(0)])["pixels"]] * machine.encode_batch)
     encoding = _seconds(lambda: machine.download(encode(source.encoder(), pixels, machine.device))()) / len(pixels)
     return max(encoding, reading / workers) if workers else encoding + reading
 
