@@ -50,7 +50,7 @@ def at_home(clean_environment, monkeypatch, home, voc_template, fusion_run):
 @pytest.mark.parametrize("line", [line for line in LINES if not any(words in line for words in TOO_LARGE)])
 def test_example_commands_run(fss, voc_template, line):
     words = [trained(voc_template, "mtgnet").folder if word == "RUN" else word for word in shlex.split(line, True)[1:]]
-    own_model = words[0] in ("predict", "teach", "score", "cache") or {"--weights", "--reuse"} & set(words)
+    own_model = words[0] in ("predict", "teach", "score", "cache") or {"--weights", "RUN"} & set(line.split())
     own_model = own_model and words[0] != "train"
     flags = [] if own_model else [*SMALL]
     if words[0] in ("evaluate", "ablate"):
