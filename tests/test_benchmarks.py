@@ -59,6 +59,15 @@ def test_a_thousand_classes_of_ten_images_are_checked_trained_on_and_scored(fss,
     assert scored["miou"] > 50  # marking every pixel gives 25
 
 
+@pytest.mark.parametrize("rule", ["drop", "keep"])
+def test_a_copy_of_a_test_image_under_a_base_class_does_not_train(rule):
+    root = write_classes(Path("wide"), 255, 1)
+    (root / class_name(1) / "1.jpg").write_bytes((root / class_name(0) / "1.jpg").read_bytes())
+    Path("test.txt").write_text(class_name(0))
+    pools = all_pools(read_set(root), 0, "train", DataSettings(folds="test.txt", novel_images=rule))
+    assert sorted(pools.images) == list(range(3, 256))
+
+
 @pytest.fixture
 def lvis():
     """300 classes as LVIS lists them. Image n shows the classes n and 301 - n, and hides one more."""

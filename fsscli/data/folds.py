@@ -12,7 +12,7 @@ from pydantic import Field
 
 from fsscli.config import yamlfile
 from fsscli.config.settings import ALL_FOLDS, MOST_FOLDS, DataSettings, Section
-from fsscli.data.dataset import BENCHMARKS, Dataset
+from fsscli.data.dataset import BENCHMARKS, BY_CLASS, Dataset
 from fsscli.errors import FssError, listed
 from fsscli.formats.files import read_lines
 from fsscli.formats.listing import CUSTOM
@@ -100,8 +100,12 @@ def all_pools(dataset: Dataset, fold: int, split: str, settings: DataSettings, s
     if split == "train":
         held_out = {*labels, *folds_of(dataset.tested, settings).unused} if settings.hold_out else set()
         labels = [label for label in range(1, len(dataset.classes) + 1) if label not in held_out]
+        with_held_out = showing[np.isin(shown, list(held_out))]
         if settings.novel_images == "drop":
-            usable[showing[np.isin(shown, list(held_out))]] = False
+            usable[with_held_out] = False
+        # In a set that is split by class, a test image may have a copy under a base class.
+        kept_out = {dataset.samples[i].digest for i in with_held_out if dataset.samples[i].split == BY_CLASS}
+        usable &= np.array([sample.digest not in kept_out for sample in dataset.samples], bool)
     counted = usable[showing] & np.isin(shown, labels)
     large = counted & (areas >= least_pixels(dataset, settings))
     members: dict[int, list[int]] = {label: [] for label in labels}
