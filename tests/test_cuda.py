@@ -33,7 +33,7 @@ from fsscli.models.base import Inputs
 from fsscli.models.registry import ARCHITECTURES
 from fsscli.segmenter.drafting import sam
 from fsscli.segmenter.encoding import encode
-from fsscli.store.weights import BACKBONES
+from fsscli.store.backbones.registry import BACKBONES
 from fsscli.training import detail
 from fsscli.training.loop import Loop
 from fsscli.training.optimiser import Optimiser

@@ -24,11 +24,13 @@ from fsscli.errors import FssError
 from fsscli.formats.images import read_image
 from fsscli.models.encoders import attention, clip, dino, kernels, linear, resnet
 from fsscli.models.encoders.base import IMAGENET, normalise
-from fsscli.store import weights
+from fsscli.store.backbones import base
+from fsscli.store.backbones.clip import CLIP_REPOSITORIES, Clip
+from fsscli.store.backbones.dino import OWN_BLOCKS, Dino, _patch_and_depth
+from fsscli.store.backbones.resnet import ResNet
 from fsscli.store.codec import pack, unpack
 from fsscli.store.files import digest_of
 from fsscli.store.recent import RecentFeatures
-from fsscli.store.weights import Clip, Dino, ResNet
 
 CPU = torch.device("cpu")
 TINY = {"model": str(TINY_CLIP), "weights": "random", "size": 32, "attention_blocks": 2, "mid_block": 2}
@@ -210,12 +212,12 @@ def test_prepared_weights_are_kept_and_follow_their_file(tmp_path, monkeypatch, 
     file, named = tmp_path / "w.safetensors", {"weights": "w.safetensors", "size": 32}
     settings = ClipSettings(**TINY | named) if kind is Clip else DinoSettings(model="test_vit", blocks=(2,), **named)
     reads = []
-    for name, read in (("load_file", weights.load_file), ("file_digest", weights.file_digest)):
-        monkeypatch.setattr(weights, name, lambda path, read=read: reads.append(path) or read(path))
+    for name, read in (("load_file", base.load_file), ("file_digest", base.file_digest)):
+        monkeypatch.setattr(base, name, lambda path, read=read: reads.append(path) or read(path))
 
     def start():
         """The features and the reads of the file, as in a new process."""
-        weights._digest_once.cache_clear()
+        base._digest_once.cache_clear()
         reads.clear()
         features = kind(settings, RecentFeatures(tmp_path / "cache")).image_encoder(CPU)(noise(32))
         return [values.tolist() for values in features.values()], len(reads)
@@ -240,13 +242,13 @@ def test_prepared_weights_change_only_with_their_version():
     prepared = [clip.prepare(tiny_network(), CPU, torch.int8), dino.prepare(tiny_dino({}), CPU, torch.int8)]
     layout = digest_of([{name: [str(x.dtype), *x.shape] for name, x in part.items()} for part in prepared])
     sizes = [sum(float(x.double().abs().cumsum(-1).mean()) for x in part.values()) for part in prepared]
-    assert (weights.PREPARED_VERSION, layout, sizes) == (1, "595be54c4380", pytest.approx([12779, 36583], rel=1e-3))
+    assert (base.PREPARED_VERSION, layout, sizes) == (1, "595be54c4380", pytest.approx([12779, 36583], rel=1e-3))
 
 
 def test_the_short_cuts_past_open_clip_agree_with_it():
     for model in ("ViT-B-16-quickgelu", "ViT-B-32", "ViT-L-14-336"):
         assert Clip(ClipSettings(model=model, size=448)).config == open_clip.get_model_config(model)
-    for (model, tag), repository in weights.CLIP_REPOSITORIES.items():
+    for (model, tag), repository in CLIP_REPOSITORIES.items():
         assert Clip(ClipSettings(model=model, weights=tag)).hub_repository() == repository
 
 
@@ -390,4 +392,4 @@ def test_a_file_does_not_say_which_of_several_normalisations_it_needs(tmp_path):
 
 
 def test_the_patch_sizes_and_depths_of_our_own_blocks_are_timms():
-    assert {model: weights._patch_and_depth(model) for model in weights.OWN_BLOCKS} == weights.OWN_BLOCKS
+    assert {model: _patch_and_depth(model) for model in OWN_BLOCKS} == OWN_BLOCKS

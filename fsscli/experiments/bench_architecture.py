@@ -16,7 +16,8 @@ from fsscli.experiments.session import Session
 from fsscli.experiments.train import Training
 from fsscli.labelling.predict import label_folder
 from fsscli.segmenter.segmenter import Segmenter
-from fsscli.store.weights import BACKBONES, RANDOM
+from fsscli.store.backbones.base import RANDOM
+from fsscli.store.backbones.registry import BACKBONES
 
 ARCHITECTURE_STAGES = ("encode", "cache read", "train", "evaluate 1-shot", "evaluate 5-shot", "predict")
 FEWEST_IMAGES = 8  # in each split

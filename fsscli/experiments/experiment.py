@@ -23,10 +23,12 @@ from fsscli.formats.listing import CUSTOM
 from fsscli.models.base import Architecture
 from fsscli.models.registry import architecture, code_of
 from fsscli.segmenter.text import text_mode, text_table
+from fsscli.store.backbones.base import Backbone
+from fsscli.store.backbones.clip import Clip
+from fsscli.store.backbones.registry import backbones
 from fsscli.store.bank import Bank, open_bank
 from fsscli.store.files import digest_of
 from fsscli.store.runs import Run, locate_weights, runs_in
-from fsscli.store.weights import Backbone, Clip, backbones
 
 
 class Experiment:

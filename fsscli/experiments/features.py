@@ -18,10 +18,10 @@ from fsscli.experiments.session import Session
 from fsscli.formats.images import read_photo
 from fsscli.models.encoders.base import ImageEncoder
 from fsscli.segmenter.encoding import encode
+from fsscli.store.backbones.base import Backbone
 from fsscli.store.cache import FeatureCache
 from fsscli.store.codec import Packed
 from fsscli.store.files import digest_of, free_bytes
-from fsscli.store.weights import Backbone
 from fsscli.training.loading import finish_behind, load_ahead
 
 SHARD_VIEWS = 64

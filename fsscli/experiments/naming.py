@@ -14,9 +14,9 @@ from fsscli.data.views import PLAIN_VIEWS
 from fsscli.errors import FssError
 from fsscli.models.base import Architecture
 from fsscli.models.registry import ARCHITECTURES, architecture
+from fsscli.store.backbones.registry import BACKBONES
 from fsscli.store.files import digest_of
 from fsscli.store.runs import Run
-from fsscli.store.weights import BACKBONES
 
 LENGTH = ("train.epochs", "train.max_episodes")
 

@@ -23,12 +23,12 @@ from fsscli.formats.listing import Reader
 from fsscli.models.encoders.base import ImageEncoder
 from fsscli.models.registry import architecture, with_own_settings
 from fsscli.progress import Reporter
+from fsscli.store.backbones.registry import BACKBONES
 from fsscli.store.cache import BadShard, FeatureCache
 from fsscli.store.codec import Packed
 from fsscli.store.files import locked
 from fsscli.store.index import open_dataset
 from fsscli.store.runs import locate_weights, runs_in
-from fsscli.store.weights import BACKBONES
 from fsscli.training.group import ProcessGroup
 
 MENDED_SHARDS = 3

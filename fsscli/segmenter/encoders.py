@@ -18,11 +18,13 @@ from fsscli.models.fitted.cells import DEPTHS
 from fsscli.progress import Reporter
 from fsscli.segmenter.encoding import encode
 from fsscli.segmenter.photos import Photo, Pixels, pixel_digest
+from fsscli.store.backbones.clip import Clip
+from fsscli.store.backbones.dino import Dino
+from fsscli.store.backbones.registry import backbones
 from fsscli.store.bank import by_class, embed
 from fsscli.store.codec import Packed, unpack
 from fsscli.store.files import digest_of
 from fsscli.store.recent import RecentFeatures
-from fsscli.store.weights import Clip, Dino, backbones
 
 Codes = dict[str, Packed]  # of one image, by encoder
 

@@ -12,8 +12,8 @@ from fsscli.data.prompts import Prompts
 from fsscli.errors import FssError
 from fsscli.models.encoders.clip import encode_text
 from fsscli.progress import Reporter
+from fsscli.store.backbones.clip import Clip
 from fsscli.store.files import Damaged, digest_of, load_arrays, save_arrays
-from fsscli.store.weights import Clip
 
 BATCH = 64
 CPU = torch.device("cpu")

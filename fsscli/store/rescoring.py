@@ -9,7 +9,8 @@ from fsscli.config.settings import Recipe, RuntimeSettings
 from fsscli.errors import FssError
 from fsscli.models.registry import architecture, code_of, with_own_settings
 from fsscli.progress import Reporter
-from fsscli.store import weights
+from fsscli.store.backbones.base import Backbone
+from fsscli.store.backbones.registry import backbones
 from fsscli.store.recent import RecentFeatures
 from fsscli.store.runs import Run
 
@@ -34,16 +35,16 @@ def scoring_recipe(
     refused = [f"{key}={after[key]}" for key in changed if not is_rescorable(run.recipe.arch, key, after[key])]
     if refused:
         raise FssError(f"{run.folder} cannot be scored with {', '.join(refused)}: that needs a run trained with it.")
-    check_encoders(run, weights.backbones(recipe, RecentFeatures(cache), reporter))
+    check_encoders(run, backbones(recipe, RecentFeatures(cache), reporter))
     if reporter and code_of(recipe.arch).get("code") != run.facts["settings"].get("code"):
         reporter.note(f"The code of {recipe.arch} has changed since {run.folder} was trained.")
     return recipe
 
 
-def check_encoders(run: Run, backbones: Mapping[str, weights.Backbone]) -> None:
+def check_encoders(run: Run, encoders: Mapping[str, Backbone]) -> None:
     """Refuse other networks than those that the run was trained on."""
     trained = run.facts["settings"]
-    for name, backbone in backbones.items():
+    for name, backbone in encoders.items():
         if any(trained.get(f"{name}.{key}", value) != value for key, value in backbone.network_id.items()):
             raise FssError(
                 f"{run.folder} was trained on other {name} weights than {backbone.settings.weights}. "

@@ -20,7 +20,7 @@ from fsscli.models.encoders import kernels, linear
 from fsscli.progress import Reporter
 from fsscli.segmenter.drafting.decoder import decode
 from fsscli.store import hub
-from fsscli.store.weights import RANDOM
+from fsscli.store.backbones.base import RANDOM
 
 REPOSITORY, FILE = "facebook/sam2.1-hiera-tiny", "model.safetensors"
 VARIABLE = "FSS_CLICK_WEIGHTS"  # names a copy of that file, or is "random" for a tiny stand-in
