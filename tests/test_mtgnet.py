@@ -47,7 +47,8 @@ def literal_priors(text, query, attention, shots, settings, weighting):
     maps = {"glb": on_query.max(0).values, "acc": weights @ on_query}  # Eq. 6 and 7
     if settings.taff:
         prototypes = [refined(f, a)[:, m].softmax(1) @ f[m] for f, a, m in shots]  # Eq. 8
-        query = query + (on_query.T * weights * len(text)) @ (sum(prototypes) / len(shots))  # Eq. 9 and 10
+        count = len(text) if settings.anchors == "sum" else 1
+        query = query + (on_query.T * weights * count) @ (sum(prototypes) / len(shots))  # Eq. 9 and 10
     best = []
     for features, own, mask in shots:
         masked = features * mask[:, None]  # Eq. 11
@@ -60,11 +61,17 @@ def literal_priors(text, query, attention, shots, settings, weighting):
     return maps
 
 
-@given(
-    seeds, st.integers(1, 3), st.booleans(), st.booleans(), st.sampled_from([0.0, 0.4, 0.73]), st.sampled_from([0, 25])
+modules = st.builds(
+    MtgnetSettings,
+    taff=st.booleans(),
+    anchors=st.sampled_from(["sum", "mean"]),
+    fcwa=st.booleans(),
+    tau=st.sampled_from([0.0, 0.4, 0.73]),
 )
-def test_priors_follow_the_equations(seed, shots, taff, fcwa, tau, weighting):
-    settings = MtgnetSettings(taff=taff, fcwa=fcwa, tau=tau)
+
+
+@given(seeds, st.integers(1, 3), modules, st.sampled_from([0, 25]))
+def test_priors_follow_the_equations(seed, shots, settings, weighting):
     inputs, channels = random_inputs(seed, shots, grid=4)
     found = Mtgnet(Recipe(mtgnet=settings, eval=EvalSettings(text_weighting=weighting)), channels).eval().priors(inputs)
     masks = F.avg_pool2d(inputs.support_masks.float(), 4).flatten(2) >= 0.5

@@ -17,7 +17,7 @@ Side = Annotated[int, Field(ge=16, le=1024)]
 Cue = Literal["text", "words", "prototype", "matches"]
 Level = Literal["low", "mid", "high"]
 # A run's name is a digest of its settings. These count only when changed, so that runs stored without them keep theirs.
-NAMED_IF_CHANGED = ("fusion.encoders", "fusion.whitening", "data.folds", "train.weights")
+NAMED_IF_CHANGED = ("fusion.encoders", "fusion.whitening", "mtgnet.anchors", "data.folds", "train.weights")
 
 
 class Section(BaseModel):
@@ -74,6 +74,7 @@ class MtgnetSettings(Section):
     text: Literal["none", "single", "multi"] = "multi"
     mtpr: bool = True
     taff: bool = True
+    anchors: Literal["sum", "mean"] = "sum"
     fcwa: bool = True
     tau: Share = 0.73
     decoder_features: Literal["clip", "resnet", "dino"] = "clip"

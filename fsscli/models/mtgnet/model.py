@@ -51,7 +51,9 @@ class Mtgnet(Architecture):
         idle = {"mtgnet.mtpr", "mtgnet.taff"} if settings.text == "none" else set()
         if not settings.mtpr and not settings.taff:
             idle.add("mtgnet.text")
-        return idle | {"mtgnet.tau"} if idle and not settings.fcwa else idle
+        if idle and not settings.fcwa:
+            idle.add("mtgnet.tau")
+        return idle if settings.taff and settings.text == "multi" else idle | {"mtgnet.anchors"}
 
     @staticmethod
     def prior_names() -> tuple[str, ...]:
@@ -84,7 +86,10 @@ class Mtgnet(Architecture):
                 maps = {"text-init": initial[:, 0], "descriptions": refined}
                 maps["glb"], maps["acc"] = equations.aggregate(refined, weighted, real)
             if settings.taff:
-                query = equations.fuse_anchors(query, weighted, equations.anchor_prototypes(anchors, support, mask))
+                prototypes = equations.anchor_prototypes(anchors, support, mask)
+                if settings.anchors == "mean":
+                    prototypes = prototypes / real.sum(1)[:, None, None]
+                query = equations.fuse_anchors(query, weighted, prototypes)
         visual = equations.visual_similarity(query, support, mask, support_attention if settings.fcwa else None)
         maps["visual-init"] = visual
         maps["visual"] = (
