@@ -238,7 +238,7 @@ def test_bench_times_every_stage_of_labelling(fss, monkeypatch, fusion_run):
 
 def test_bench_runs_one_stage_against_the_real_yardstick(fss):
     assert "Did you mean" in fss("bench", "--stage", "encod").error
-    printed = fss("bench", "--arch", "mtgnet", "--stage", "cache read", "--device", "cpu").out
+    printed = fss("bench", "--arch", "mtgnet", "--stage", "cache read", "--rounds", 1, "--device", "cpu").out
     assert [stage for stage in bench.STAGES if f"  {stage}  " in printed] == ["cache read"]
     assert "Y = " in printed
 

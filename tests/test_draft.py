@@ -423,7 +423,7 @@ def test_the_click_model_answers_as_its_library_does(monkeypatch, points):
     before = np.random.RandomState(0).randn(16, 16).astype(np.float32)
     shares = [((x + 0.5) / 64, (y + 0.5) / 64, kind) for x, y, kind in points]
     masks, qualities = model.masks(model.encode(image), shares, before, (16, 16))
-    pixels = (np.array(image) / 255 - sam.MEAN) / sam.DEVIATION
+    pixels = (np.array(image) / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
     model.network.backbone_feature_sizes = [(16, 16), (8, 8), (4, 4)]
     expected = model.network(
         torch.from_numpy(pixels).float().permute(2, 0, 1)[None],

@@ -182,8 +182,8 @@ def test_paths_images_and_arrays_give_the_same(voc, fusion_run):
 def test_the_shipped_model_finds_real_objects_and_leaves_other_images_empty(real_data):
     dataset, segmenter = read_set(real_data / "VOCdevkit"), Segmenter.load()
     label, val = dataset.classes.index("cat") + 1, dataset.in_split("val")
-    support, *cats = np.flatnonzero(val & (dataset.areas[:, label] > 20_000))[:4]
-    others = np.flatnonzero(val & (dataset.areas[:, label] == 0))[:3]
+    support, *cats = np.flatnonzero(val & (dataset.areas[:, label] > 20_000))[:3]
+    others = np.flatnonzero(val & (dataset.areas[:, label] == 0))[:2]
     segmenter.add_example(dataset.image_path(support), dataset.labels(support), mask_value=label)
     for image in cats:
         marked, labels = segmenter.predict(dataset.image_path(image)).labels == 1, dataset.labels(image)

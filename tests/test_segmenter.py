@@ -99,6 +99,7 @@ def test_fitting_beats_the_head_and_knows_how_well_it_does(teach):
         found.mask("read")
 
 
+@pytest.mark.usefixtures("quick_fits")
 def test_the_same_examples_give_the_same_bits_in_any_order_and_mode(teach, fusion_run):
     other = Segmenter.load(fusion_run.folder)
     for seed in (2, 0, 1):
@@ -109,6 +110,7 @@ def test_the_same_examples_give_the_same_bits_in_any_order_and_mode(teach, fusio
     assert torch.equal(teach().chances(other.read(scene(9)[0])), swapped[[0, 2, 1]])
 
 
+@pytest.mark.usefixtures("quick_fits")
 def test_examples_and_classes_change_without_encoding_anything_again(teach, encoded):
     segmenter, image = teach([0, 1]), scene(9)[0]
     before, fingerprint = segmenter.predict(image).labels, segmenter.fingerprint
@@ -130,6 +132,7 @@ def test_where_the_fit_decides_presence_agrees_with_the_mask(teach):
     assert found.presence["red"] > 0.5 > found.presence["blue"]
 
 
+@pytest.mark.usefixtures("quick_fits")
 def test_another_thread_predicts_with_the_earlier_fit_while_it_learns(teach, monkeypatch):
     segmenter, image, during = teach([0]), scene(9)[0], []
     before, train = segmenter.predict(image).labels, fitting.train_detail
@@ -166,6 +169,7 @@ def test_an_unmarked_object_does_not_teach_background(teach, kind):
     assert iou(segmenter.predict(other, absence=False).labels == 1, truth == 1) > 0.6
 
 
+@pytest.mark.usefixtures("quick_fits")
 def test_a_taught_file_gives_the_same_masks_without_photographs_or_fitting(teach, monkeypatch, encoded):
     segmenter, image = teach(), scene(9)[0]
     segmenter.add_class("unused")
@@ -199,6 +203,7 @@ def test_a_taught_file_takes_more_examples_and_classes(teach, added):
     assert iou(Segmenter.load("discs.fss").predict(image).mask("blue"), truth == 2) > 0.5
 
 
+@pytest.mark.usefixtures("quick_fits")
 def test_other_files_are_neither_loaded_nor_overwritten(teach):
     Image.fromarray(scene(0)[0]).save("photo.png")
     before = Path("photo.png").read_bytes()

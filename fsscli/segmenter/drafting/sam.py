@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from fsscli.devices import hardware
 from fsscli.errors import FssError
 from fsscli.models.encoders import kernels, linear
+from fsscli.models.encoders.base import IMAGENET, normalise
 from fsscli.progress import Reporter
 from fsscli.segmenter.drafting.decoder import decode
 from fsscli.store import hub
@@ -26,7 +27,6 @@ REPOSITORY, FILE = "facebook/sam2.1-hiera-tiny", "model.safetensors"
 VARIABLE = "FSS_CLICK_WEIGHTS"  # names a copy of that file, or is "random" for a tiny stand-in
 SIDE, RANDOM_SIDE = 768, 64
 INT8_WIDTH = 384  # narrower layers gain less from 8-bit products than it costs to round their inputs
-MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 OFF, ON, FIRST_CORNER, LAST_CORNER, NO_POINT = 0, 1, 2, 3, -1  # the kinds of a prompt's points
 
 Point = tuple[float, float, int]  # x and y in 0..1, and the kind
@@ -114,8 +114,7 @@ class ClickModel:
     @torch.inference_mode()
     def encode(self, image: Image.Image) -> Embedding:
         stretched = np.array(image.resize((self.side, self.side), Image.Resampling.BILINEAR))
-        colours = torch.from_numpy(stretched).to(self.device) / 255
-        pixels = ((colours - colours.new_tensor(MEAN)) / colours.new_tensor(DEVIATION)).permute(2, 0, 1)[None]
+        pixels = normalise(torch.from_numpy(stretched)[None].to(self.device), *IMAGENET)
         encoder, decoder = self.network.vision_encoder, self.network.mask_decoder
         stages = [stage[0] for stage in encoder.backbone(pixels).intermediate_hidden_states]
         # The library's neck would widen the two fine stages to 256 channels, only for the decoder to narrow them.
