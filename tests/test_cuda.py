@@ -42,6 +42,7 @@ from fsscli.training.replay import Replay
 IS_REAL = torch.cuda.is_available()
 DEVICE = f"cuda:{torch.cuda.device_count() - 1 if IS_REAL else 1}"
 pytestmark = pytest.mark.skipif(torch.version.cuda is None, reason="this torch is built without CUDA")
+simulation_only = pytest.mark.skipif(IS_REAL, reason="the simulated GPU cannot stand beside a real one")
 each_architecture = pytest.mark.parametrize("arch", ARCHITECTURES)
 each_float = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=["bfloat16", "float16"])
 
@@ -77,6 +78,7 @@ def losses(run):
     return [line["loss"] for line in run.metrics()]
 
 
+@simulation_only
 def test_the_simulated_gpu_objects_where_cuda_would():
     with simulated(capacity=1000) as gpu:
         values = torch.ones(3, device="cuda:1")
@@ -259,6 +261,7 @@ def test_every_kind_of_example_and_a_large_photo(session, fusion_run, monkeypatc
     assert min((ours == theirs).mean() for ours, theirs in zip(found, expected, strict=True)) > 0.99
 
 
+@simulation_only
 def test_a_fit_never_waits_in_its_steps_and_a_prediction_waits_no_more_for_more_classes(
     session, fusion_run, monkeypatch
 ):
@@ -301,6 +304,7 @@ def test_a_step_compiles_as_one_graph_whatever_the_masks(monkeypatch, arch):
 
 
 @pytest.mark.parametrize("command", ["train", "evaluate"])
+@simulation_only
 def test_after_running_out_of_memory_smaller_batches_give_the_same_results(session, voc_template, monkeypatch, command):
     """Another program takes memory after the first batch."""
     run, forward = trained(voc_template, "mfgnet"), ARCHITECTURES["mfgnet"].forward
@@ -330,6 +334,7 @@ def test_after_running_out_of_memory_smaller_batches_give_the_same_results(sessi
             results("tiny", 0.05 * peak)
 
 
+@simulation_only
 def test_an_encoder_that_runs_out_of_memory_takes_fewer_images(monkeypatch):
     def encoder(images):
         return {"mean": images.float().repeat(1, 100, 1, 1).mean(1)}
@@ -343,6 +348,7 @@ def test_an_encoder_that_runs_out_of_memory_takes_fewer_images(monkeypatch):
 
 
 @each_architecture
+@simulation_only
 def test_the_largest_recipe_trains_and_scores_on_a_card_of_8_gb(tmp_path, arch):
     """At full size, on tensors that have only shapes, and with room left for a full store of features."""
     reader = ShapesReader(tmp_path / "shapes", 4, 12, 12, (96, 96))

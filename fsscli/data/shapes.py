@@ -5,6 +5,8 @@ Colour, size and place are random, so only its outline tells a shape's class.
 
 import colorsys
 import math
+import os
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from PIL import Image, ImageDraw
 from fsscli.formats.files import files_in
 from fsscli.formats.listing import Item, Listing
 from fsscli.formats.masks import Labels
+from fsscli.threads import in_threads
 
 Outline = NDArray[np.float64]  # [points, 2], inside the unit circle, y downwards
 TURN = np.linspace(0, 2 * math.pi, 96, endpoint=False)
@@ -64,6 +67,12 @@ def _background(random: np.random.RandomState, width: int, height: int) -> Image
     return image
 
 
+def _saved(drawn: tuple[Image.Image, Item]) -> Item:
+    image, item = drawn
+    image.save(str(item.image), compress_level=1)
+    return item
+
+
 class ShapesReader:
     """Writes its photographs into ``root`` and draws their labels on demand."""
 
@@ -89,7 +98,9 @@ class ShapesReader:
 
     def read(self) -> Listing:
         self.root.mkdir(parents=True, exist_ok=True)
-        listing = Listing(self.classes, [])
+        return Listing(self.classes, list(in_threads(_saved, self._drawn(), os.cpu_count() or 1)))
+
+    def _drawn(self) -> Iterator[tuple[Image.Image, Item]]:
         for seed, (split, count) in enumerate(self.counts.items()):
             random, uses = np.random.RandomState(seed), np.zeros(len(self.classes))
             for number in range(count):
@@ -97,9 +108,7 @@ class ShapesReader:
                 uses[chosen] += 1
                 image, labels = self._scene(random, chosen.tolist())
                 path = self.root / f"{split}-{number:04}.png"
-                image.save(path, compress_level=1)
-                listing.items.append(Item(path.stem, split, path, partial(np.asarray, labels), path.stem))
-        return listing
+                yield image, Item(path.stem, split, path, partial(np.asarray, labels), path.stem)
 
     def _scene(self, random: np.random.RandomState, chosen: list[int]) -> tuple[Image.Image, Labels]:
         image, labels = _background(random, *self.size), Image.new("L", self.size)
