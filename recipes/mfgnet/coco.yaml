@@ -3,5 +3,5 @@
 arch: mfgnet
 extends: pascal
 augment: {scale: [0.8, 1.25]}
-train: {epochs: 50, batch_size: 8, lr: 0.005}
+train: {epochs: 50, batch_size: 8, lr: 0.05}   # ten times the stated rate, as on PASCAL
 eval: {episodes: 5000}

@@ -5,7 +5,7 @@ extends: pascal
 features: cache
 resnet: {weights: a1_in1k, size: 449, stride: 16, high_block: first}
 data: {novel_images: drop}   # or the head learns that each test class is background
-mfgnet: {width: 64, standardise: true, prior_maps: true}
+mfgnet: {width: 64, standardise: true}
 train:
   epochs: 12
   max_episodes: 1200
