@@ -24,7 +24,8 @@ def test_every_setting_has_a_row_with_the_values_of_the_pascal_recipes():
         cells = [cell.strip(" `") for cell in line.split("|")[1:-2]]
         if cells and cells[0] in Recipe().flat():
             key, *values = cells
-            for loaded, value in zip(recipes.values(), values, strict=False):
+            owner = recipes.get(key.split(".")[0])
+            for loaded, value in zip([owner] if owner else recipes.values(), values, strict=False):
                 assert recipe.override(loaded, recipe.parse_assignments([f"{key}={value}"])) == loaded, line
             checked.add(key)
     assert checked == Recipe().flat().keys()

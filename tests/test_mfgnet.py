@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
+from fsscli.config import recipe as recipes
 from fsscli.config.settings import MfgnetSettings, Recipe
 from fsscli.models.mfgnet.model import Mfgnet
 from fsscli.models.mfgnet.modules import Aspp, GuidedStep
@@ -112,3 +113,15 @@ def test_standardised_maps_use_the_statistics_of_the_calibration_episodes():
     assert_close(maps["mid"][0].flatten(), similarity(query, supports, masks))
     pooled = supports[0, masks[0]].mean(0)[None, None]
     assert_close(maps["mid-prototype"][0].flatten(), similarity(query, pooled, torch.ones(1, 1, dtype=torch.bool)))
+
+
+@pytest.mark.parametrize(("name", "stated_rate"), [("pascal", 0.0025), ("coco", 0.005)])
+def test_the_papers_recipes_have_pfenets_rate_and_hear_the_high_level_from_the_start(name, stated_rate):
+    def response(recipe):
+        inputs, channels = random_inputs(0, 1)
+        high = inputs.support["resnet.high"].requires_grad_()
+        return torch.autograd.grad(Mfgnet(recipe, channels).eval()(inputs).logits.sum(), high)[0].norm()
+
+    recipe = recipes.load(name, "mfgnet")
+    assert recipe.train.lr == pytest.approx(10 * stated_rate)
+    assert response(recipe) > 1000 * response(recipes.override(recipe, {"mfgnet.prior_maps": False}))

@@ -106,7 +106,8 @@ class Backbone:
         if not isinstance(self.origin, str):
             return self.origin
         what, remedy = f"the weights of {self.settings.model}", f"add --set {self.name}.weights=FILE"
-        return hub.download(self.origin, self.hub_file, what, remedy, self._reporter)
+        arrived = hub.downloaded(self.origin, self.hub_file)  # another encoder may have fetched it meanwhile
+        return arrived or hub.download(self.origin, self.hub_file, what, remedy, self._reporter)
 
     @cached_property
     def network_id(self) -> dict[str, Any]:
